@@ -1,0 +1,1 @@
+"""nearkin beside its peers: run `python -m benchmarks --help`."""

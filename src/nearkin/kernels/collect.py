@@ -1,0 +1,277 @@
+"""The collector: what every traversal hands its candidates to.
+
+A traversal offers a row to a query's pool with a key, which is a lower bound on its distance in
+the filter space, and may skip whatever has a key above ``pool.limit``. Settling a pool measures the
+candidates that can still matter, keeps the first k by (distance, row) or all within the radius, and
+lowers the limit.
+
+A traversal may also lower the limit on a guess. ``close`` then tells whether the answer is proven;
+if not, the query is asked again without guessing.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.machine.compiler import helper, inline
+from nearkin.kernels.machine.spans import Span, part
+from nearkin.kernels.machine.vectors import bits, lane_numbers, load, lowest_bit, sqrt, store
+from nearkin.kernels.metrics import HUGE, TINY, out_of_range
+from nearkin.kernels.rows import BATCH, Rows, Ruler, measure
+from nearkin.kernels.sorting import LANES, Pairs, pairs_part, sort_first
+
+# What a traversal's keys are: only bounds, the exact function's sum of squares, or its value.
+BOUNDS, SUMS, DISTANCES = range(3)
+# How a reported distance bounds the distance in the filter space; see ``key_limit``.
+LINEAR, ROOT, CHORD, UNBOUNDED = range(4)
+
+MOST_OFFERED = 32  # between two looks at the trigger
+_PATIENCE = 24  # candidates beyond k that a pool gathers before it settles
+NO_ROW = np.iinfo(np.int64).max
+
+POOL = np.dtype(
+    [
+        ("query", np.int64),
+        ("skip", np.int64),  # a row to leave out, or -1
+        ("settled", np.int64),  # pairs before this are (distance, row), in order
+        ("count", np.int64),  # pairs from there to here are (key, place)
+        ("trigger", np.int64),  # settle when the count reaches this
+        ("found", np.int64),  # rows within the radius so far
+        ("measured", np.int64),  # calls of the exact function, for choosing a filter
+        ("worst", np.float64),  # the radius, or the k-th distance once there is one
+        ("worst_row", np.int64),
+        ("limit", np.float64),
+        ("scale", np.float64),  # from the filter space to the traversal's units
+        ("slack", np.float64),  # this query's rounding error, in those units
+    ],
+    align=True,
+)
+
+
+class Reach(NamedTuple):
+    form: int
+    gain: float
+    offset: float
+
+
+class Source(NamedTuple):
+    """The rows that a traversal walks, each known by its place in storage."""
+
+    ruler: Ruler
+    reach: Reach
+    keys: int
+    squared: bool  # whether keys are squares of distances in the filter space
+    rows: Span  # int32, the row at each place; empty when they are the same
+    removed_at: Span  # int64, the version that removed each row; empty when none was
+    version: int
+
+
+class Ask(NamedTuple):
+    queries: Rows
+    k: int  # 0 for every row within the radius
+    radii: Span  # float64, one for all queries or one each
+    skips: Span  # int64, empty or one each
+
+
+class Sink(NamedTuple):
+    """Where answers go: k per query, or a list of pairs that is cut off when it is full."""
+
+    distances: Span
+    rows: Span
+    owners: Span  # int64, each pair's query; the last element counts the pairs
+    counts: Span  # int64, per query
+
+
+class Job(NamedTuple):
+    source: Source
+    ask: Ask
+    sink: Sink
+
+
+class Pools(NamedTuple):
+    states: Span
+    keys: Span  # a list per pool, then two of working room
+    items: Span
+    capacity: int
+
+
+def pool_capacity(k: int) -> int:
+    return 2 * k + _PATIENCE + MOST_OFFERED + LANES
+
+
+def new_pools(count: int, k: int) -> Pools:
+    shape = (count + 2, pool_capacity(k))
+    return Pools(np.empty(count, POOL), np.empty(shape), np.empty(shape, np.int64), shape[1])
+
+
+@inline
+def _pairs(pools: Pools, slot: int) -> Pairs:
+    return pairs_part(Pairs(pools.keys, pools.items), slot * pools.capacity, pools.capacity)
+
+
+@inline
+def key_limit(source: Source, pool: Any, distance: float) -> float:
+    """The largest key that a row at this reported distance can have."""
+    form, gain, offset = source.reach
+    if form == UNBOUNDED or distance == np.inf or pool.slack == np.inf:
+        return np.inf
+    if form == CHORD:
+        distance = 2 * math.sin(min(distance, np.pi) / 2)
+    limit = max(distance, -HUGE) * gain + offset
+    if form == ROOT:
+        limit = math.sqrt(limit)
+    limit = limit * pool.scale + pool.slack
+    return limit * limit + TINY if source.squared else limit
+
+
+@inline
+def open_pool(job: Job, pool: Any, query: int, scale: float, slack: float) -> None:
+    ask = job.ask
+    pool.query, pool.scale, pool.slack = query, scale, slack
+    pool.skip = ask.skips[query] if len(ask.skips) else -1
+    pool.settled = pool.count = pool.found = pool.measured = 0
+    pool.worst, pool.worst_row = ask.radii[min(query, len(ask.radii) - 1)], NO_ROW
+    pool.limit = key_limit(job.source, pool, pool.worst)
+    pool.trigger = ask.k if pool.limit == np.inf else 2 * ask.k + _PATIENCE
+
+
+@inline
+def guess_limit(job: Job, pool: Any, limit: float) -> None:
+    if limit < pool.limit:
+        pool.limit, pool.trigger = limit, 2 * job.ask.k + _PATIENCE
+
+
+@inline
+def offer(pools: Pools, slot: int, key: float, place: int) -> None:
+    pool = pools.states[slot]
+    index = slot * pools.capacity + pool.count
+    pools.keys[index], pools.items[index] = key, place
+    pool.count += 1
+
+
+@inline
+def offer_marked(pools: Pools, slot: int, marks: int, keys: Span, first_place: int) -> None:
+    """Offer the consecutive places whose bits are set in ``marks``."""
+    pool, pairs = pools.states[slot], _pairs(pools, slot)
+    count = pool.count
+    while marks:
+        lane = lowest_bit(marks)
+        pairs.keys[count], pairs.items[count] = keys[lane], first_place + lane
+        count += 1
+        marks &= marks - 1
+    pool.count = count
+
+
+@inline
+def is_removed(source: Source, row: int) -> bool:
+    return len(source.removed_at) > 0 and source.removed_at[row] <= source.version
+
+
+@inline
+def _take_roots(job: Job, pool: Any, pairs: Pairs, spare: Pairs) -> None:
+    """Turn sums of squares into distances, measuring again those that left the float range."""
+    for first in range(pool.settled, pool.count, LANES):
+        sums = load(pairs.keys, first, LANES)
+        store(pairs.keys, first, sqrt(sums))
+        unsafe = bits(out_of_range(sums) & (lane_numbers(np.int64, LANES) < pool.count - first))
+        while unsafe:
+            index = first + lowest_bit(unsafe)
+            place = part(pairs.items, index, 1)
+            measure(job.source.ruler, job.ask.queries, pool.query, place, spare.keys)
+            pairs.keys[index] = spare.keys[0]
+            unsafe &= unsafe - 1
+
+
+@inline
+def _admit(source: Source, pool: Any, pairs: Pairs, stop: int) -> int:
+    """Turn measured places into rows, and drop those that cannot be in the answer."""
+    count, worst, skip = pool.settled, pool.worst, pool.skip
+    for index in range(pool.settled, stop):
+        distance, place = pairs.keys[index], pairs.items[index]
+        row = source.rows[place] if len(source.rows) else place
+        pairs.keys[count], pairs.items[count] = distance, row
+        count += (distance <= worst) & (row != skip) & (not is_removed(source, row))
+    return count
+
+
+@inline
+def _keep_all(sink: Sink, pool: Any, pairs: Pairs, count: int) -> None:
+    written = sink.owners[len(sink.owners) - 1]
+    if written + count <= len(sink.rows):
+        for index in range(count):
+            sink.distances[written + index] = pairs.keys[index]
+            sink.rows[written + index] = pairs.items[index]
+            sink.owners[written + index] = pool.query
+    sink.owners[len(sink.owners) - 1] = written + count
+    pool.found += count
+
+
+@inline
+def _keep_first(job: Job, pool: Any, pairs: Pairs, count: int, rank: int, spare: Pairs) -> None:
+    k = job.ask.k
+    if count > max(pool.settled, 1):
+        sort_first(pairs, count, k, spare)
+    pool.settled = min(count, k)
+    if count >= k:
+        pool.worst, pool.worst_row = pairs.keys[k - 1], pairs.items[k - 1]
+    if count >= rank:
+        pool.limit = min(pool.limit, key_limit(job.source, pool, pairs.keys[rank - 1]))
+
+
+@helper
+def settle(job: Job, pools: Pools, slot: int, rank: int) -> None:
+    """Rank a pool's candidates. The limit follows the ``rank``-th: a guess if that is below k."""
+    source, k = job.source, job.ask.k
+    pool, pairs = pools.states[slot], _pairs(pools, slot)
+    spare, waiting = _pairs(pools, len(pools.states)), _pairs(pools, len(pools.states) + 1)
+    offered = done = batch = pool.count - pool.settled
+    if source.keys == SUMS:
+        _take_roots(job, pool, pairs, spare)
+    elif source.keys == BOUNDS:
+        # The likeliest are measured first, and their distances rule out most of the others.
+        for first in range(0, offered, LANES):
+            store(waiting.keys, first, load(pairs.keys, pool.settled + first, LANES))
+            store(waiting.items, first, load(pairs.items, pool.settled + first, LANES))
+        done = 0
+        if k:
+            sort_first(waiting, offered, offered, spare)
+            batch = (max(rank - pool.settled, rank // 2) // BATCH + 1) * BATCH
+    while True:
+        if source.keys == BOUNDS:
+            batch = min(batch, offered - done)
+            while k and batch and waiting.keys[done + batch - 1] > pool.limit:
+                batch -= 1
+            room = part(pairs.keys, pool.settled, batch + BATCH)
+            measure(source.ruler, job.ask.queries, pool.query, part(waiting.items, done, batch), room)
+            for index in range(batch):
+                pairs.items[pool.settled + index] = waiting.items[done + index]
+            done += batch
+            pool.measured += batch
+        count = _admit(source, pool, pairs, pool.settled + batch)
+        if k:
+            _keep_first(job, pool, pairs, count, rank, spare)
+        else:
+            _keep_all(job.sink, pool, pairs, count)
+        if done == offered or waiting.keys[done] > pool.limit:
+            break
+        batch = offered
+    pool.count = pool.settled
+    pool.trigger = rank if pool.limit == np.inf else pool.settled + rank + _PATIENCE
+
+
+@inline
+def close(job: Job, pools: Pools, slot: int) -> bool:
+    """Write out a settled pool's answer, unless a guess may have hidden part of it."""
+    pool, pairs, sink, k = pools.states[slot], _pairs(pools, slot), job.sink, job.ask.k
+    if not k:
+        sink.counts[pool.query] = pool.found
+        return True
+    if key_limit(job.source, pool, pool.worst) > pool.limit:
+        return False
+    distances, rows = part(sink.distances, pool.query * k, k), part(sink.rows, pool.query * k, k)
+    for index in range(k):
+        distances[index], rows[index] = pairs.keys[index], pairs.items[index]
+    for index in range(pool.settled, k):
+        distances[index], rows[index] = np.inf, -1
+    return True

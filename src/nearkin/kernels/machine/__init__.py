@@ -1,0 +1,1 @@
+"""What kernels are written with: the compiler, spans, vectors and processor instructions."""

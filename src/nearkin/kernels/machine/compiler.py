@@ -1,0 +1,136 @@
+"""The decorators that compile kernels and their helpers, with one set of options.
+
+A kernel is specialised by the ordinary function that defines it: it closes over helpers and
+constants, and their names become part of its own, which keys the disk cache.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
+
+from nearkin.kernels.machine import cache as disk
+from nearkin.kernels.machine.spans import SpanType
+
+# No fastmath: it would reorder the exact sums. Without the runtime (_nrt) nothing allocates.
+_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _name_variant(function: Any) -> Any:
+    """Give each closure its own name, so that neither files nor symbols collide."""
+    values = [cell.cell_contents for cell in function.__closure__ or ()]
+    names = [getattr(value, "__qualname__", None) or repr(value) for value in values]
+    function.__qualname__ = "_".join([function.__qualname__.replace(".<locals>", ""), *names])
+    return function
+
+
+class _Helper(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Otherwise each constant argument compiles a copy.
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+def helper(function: Callable[..., Any], always_inline: bool = False) -> Callable[..., Any]:
+    """A function that only kernels call."""
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": always_inline}
+    return _Helper(_name_variant(function), targetoptions=options)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that is always inlined, as any that takes or returns a vector must be."""
+    return helper(function, always_inline=True)
+
+
+def _kind(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.dtype
+    return tuple(map(_kind, value)) if isinstance(value, tuple) else type(value)
+
+
+def numba_type(value: Any) -> Any:
+    """The type that a kernel sees ``value`` as."""
+    if isinstance(value, np.ndarray):
+        return SpanType(numba.from_dtype(value.dtype))
+    if isinstance(value, tuple):
+        return types.BaseTuple.from_types([numba_type(item) for item in value], type(value))
+    return numba.typeof(value)
+
+
+@cache
+def _announce_compiling() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("nearkin: compiling for this processor; this happens once.", file=sys.stderr)
+
+
+class Kernel:
+    """A function that Python calls. It releases the GIL, and sees arrays as spans."""
+
+    def __init__(self, function: Callable[..., Any], cached: bool = True) -> None:
+        self._function = _name_variant(function)
+        self._cached = cached
+        self._by_kind: dict[Any, CompileResult] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        return self.bind(*args)(*args)
+
+    def bind(self, *args: Any) -> Callable[..., Any]:
+        """The machine code for arguments like these, to call without looking it up again."""
+        return self._compiled(args).entry_point
+
+    def address(self, *args: Any) -> int:
+        """The same as an address, for ``call``."""
+        compiled = self._compiled(args)
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+    def _compiled(self, args: tuple[Any, ...]) -> CompileResult:
+        kind = _kind(args)
+        if kind not in self._by_kind:
+            with global_compiler_lock:
+                if kind not in self._by_kind:
+                    self._by_kind[kind] = self._load_or_compile(tuple(map(numba_type, args)))
+        return self._by_kind[kind]
+
+    def _load_or_compile(self, argument_types: tuple[Any, ...]) -> CompileResult:
+        name = f"{self._function.__module__}.{self._function.__qualname__}"
+        if self._cached and (compiled := disk.load(name, argument_types)):
+            return compiled
+        _announce_compiling()
+        dispatcher = CPUDispatcher(self._function, targetoptions={**_OPTIONS, "nogil": True})
+        dispatcher.compile(argument_types)
+        compiled = dispatcher.overloads[argument_types]
+        if self._cached:
+            disk.save(name, argument_types, compiled)
+        return compiled
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    return Kernel(function)
+
+
+@intrinsic
+def call(typer: Any, address: Any, arguments: Any) -> Any:
+    """Call the kernel at ``address``, which returns nothing, with a tuple of arguments.
+
+    One compiled traversal thus serves every metric. The types must be those it was compiled for.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        convention, argument_types = context.call_conv, tuple(arguments)
+        function_type = convention.get_function_type(types.none, argument_types)
+        function = builder.inttoptr(args[0], function_type.as_pointer())
+        values = cgutils.unpack_tuple(builder, args[1])
+        status, _ = convention.call_function(builder, function, types.none, argument_types, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, arguments), generate

@@ -1,0 +1,307 @@
+"""A first-class vector type, so that SIMD loops read as Python and stay in registers.
+
+Every operation here is portable LLVM: a vector wider than the processor's is split. Operators work
+lane by lane and broadcast scalars; comparisons give masks. Only ``multiply_add`` may fuse.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from nearkin.kernels.machine.spans import element_pointer
+
+Vector: TypeAlias = Any
+
+_LANE = ir.IntType(32)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype = dtype
+        self.lanes = lanes
+        self.is_float = isinstance(dtype, types.Float)
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """Pick ``lanes`` from two LLVM vectors laid end to end."""
+    lanes = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(_LANE, len(lanes))(lanes))
+
+
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: VectorType) -> Any:
+    if isinstance(source, VectorType):
+        return value
+    empty = context.get_value_type(vector)(ir.Undefined)
+    lane = context.cast(builder, value, source, vector.dtype)
+    return shuffle(builder, builder.insert_element(empty, lane, _LANE(0)), empty, [0] * vector.lanes)
+
+
+def _common(*operands: Any) -> VectorType | None:
+    vectors = {operand for operand in operands if isinstance(operand, VectorType)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _lanewise(function: Any, arity: int, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+    """Define ``function`` on any mix of scalars and vectors of one type."""
+
+    def result(*operands: Any) -> VectorType | None:
+        vector = _common(*operands)
+        return VectorType(types.boolean, vector.lanes) if vector and gives_mask else vector
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _common(*signature.args)
+        assert vector is not None
+        operands = zip(args, signature.args, strict=True)
+        return emit(builder, vector, *(_broadcast(context, builder, *op, vector) for op in operands))
+
+    typers = (lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c))
+    type_callable(function)(lambda context: typers[arity - 1])
+    lower_builtin(function, VectorType, *[types.Any] * (arity - 1))(lower)
+    if arity == 2:
+        lower_builtin(function, types.Number, VectorType)(lower)
+
+
+def _instruction(on_floats: str, on_integers: str) -> Callable[..., Any]:
+    return lambda builder, vector, *args: getattr(
+        builder, on_floats if vector.is_float else on_integers
+    )(*args)
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    on_floats = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+    compare = _instruction(on_floats, "icmp_signed")
+    return lambda builder, vector, left, right: compare(builder, vector, symbol, left, right)
+
+
+def _keep(symbol: str) -> Callable[..., Any]:
+    # Compare and select is one instruction on x86; minnum, with its NaN rule, is three.
+    return lambda builder, vector, left, right: builder.select(
+        _comparison(symbol)(builder, vector, left, right), left, right
+    )
+
+
+def _llvm_function(name: str) -> Callable[..., Any]:
+    return lambda builder, vector, *args: call_llvm(
+        builder, f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}", args[0].type, *args
+    )
+
+
+def _c_function(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, vector: VectorType, *args: Any) -> Any:
+        result = args[0]
+        for lane in map(_LANE, range(vector.lanes)):
+            values = [builder.extract_element(arg, lane) for arg in args]
+            answer = call_llvm(builder, name, ir.DoubleType(), *values)
+            result = builder.insert_element(result, answer, lane)
+        return result
+
+    return emit
+
+
+def _clear_mantissa(builder: Any, vector: VectorType, value: Any) -> Any:
+    words = ir.VectorType(ir.IntType(64), vector.lanes)
+    exponents = builder.and_(builder.bitcast(value, words), words([0x7FF << 52] * vector.lanes))
+    return builder.bitcast(exponents, value.type)
+
+
+def _operation(name: str, arity: int, emit: Callable[..., Any]) -> Callable[..., Vector]:
+    def stub(*operands: Vector) -> Vector:
+        raise TypeError(f"{name} can only be called from a kernel")
+
+    stub.__name__ = stub.__qualname__ = name
+    _lanewise(stub, arity, emit)
+    return stub
+
+
+for _functions, _names in {
+    (operator.add, operator.iadd): ("fadd", "add"),
+    (operator.sub, operator.isub): ("fsub", "sub"),
+    (operator.mul, operator.imul): ("fmul", "mul"),
+    (operator.truediv, operator.itruediv): ("fdiv", "sdiv"),
+    (operator.and_, operator.iand): ("and_", "and_"),
+    (operator.or_, operator.ior): ("or_", "or_"),
+}.items():
+    for _function in _functions:
+        _lanewise(_function, 2, _instruction(*_names))
+for _name, _symbol in dict(lt="<", le="<=", eq="==", ne="!=", gt=">", ge=">=").items():
+    _lanewise(getattr(operator, _name), 2, _comparison(_symbol), gives_mask=True)
+_lanewise(operator.invert, 1, _instruction("not_", "not_"))
+_lanewise(abs, 1, _llvm_function("fabs"))
+
+minimum = _operation("minimum", 2, _keep("<"))
+maximum = _operation("maximum", 2, _keep(">"))
+multiply_add = _operation("multiply_add", 3, _llvm_function("fmuladd"))
+sqrt = _operation("sqrt", 1, _llvm_function("sqrt"))
+power_of_two = _operation("power_of_two", 1, _clear_mantissa)  # rounds a float64 down to one
+power = _operation("power", 2, _c_function("pow"))
+sine = _operation("sine", 1, _c_function("sin"))
+cosine = _operation("cosine", 1, _c_function("cos"))
+arcsine = _operation("arcsine", 1, _c_function("asin"))
+
+
+@intrinsic(prefer_literal=True)
+def full(typer: Any, value: Any, dtype: Any, lanes: Any) -> Any:
+    """A vector with ``value`` in every lane."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = VectorType(dtype.instance_type, lanes.literal_value)
+    return vector(value, dtype, lanes), lambda context, builder, signature, args: _broadcast(
+        context, builder, args[0], value, vector
+    )
+
+
+@intrinsic(prefer_literal=True)
+def lane_numbers(typer: Any, dtype: Any, lanes: Any) -> Any:
+    """The vector 0, 1, 2, ..."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = VectorType(dtype.instance_type, lanes.literal_value)
+    return vector(dtype, lanes), lambda context, *_: context.get_value_type(vector)(
+        list(range(vector.lanes))
+    )
+
+
+def _vector_pointer(context: Any, builder: Any, span: Any, args: Any, vector: VectorType) -> Any:
+    pointer = element_pointer(context, builder, span, args[0], args[1], vector.lanes)
+    return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def load(typer: Any, span: Any, start: Any, lanes: Any) -> Any:
+    """``span[start : start + lanes]`` as a vector."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = VectorType(span.dtype, lanes.literal_value)
+    return vector(span, types.int64, lanes), lambda context, builder, signature, args: builder.load(
+        _vector_pointer(context, builder, span, args, vector), align=1
+    )
+
+
+@intrinsic
+def store(typer: Any, span: Any, start: Any, vector: Any) -> Any:
+    """Write the lanes to ``span`` from ``start`` on."""
+    if not isinstance(vector, VectorType) or vector.dtype != span.dtype:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _vector_pointer(context, builder, span, args, vector), align=1)
+        return context.get_dummy_value()
+
+    return types.none(span, types.int64, vector), generate
+
+
+@intrinsic
+def prefetch(typer: Any, span: Any, index: Any) -> Any:
+    """Start fetching an element into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = element_pointer(context, builder, span, *args, count=0)
+        hints = map(_LANE, (0, 3, 1))  # to read, to keep, data
+        address = builder.bitcast(pointer, cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+        return context.get_dummy_value()
+
+    return types.none(span, types.int64), generate
+
+
+@intrinsic
+def gather(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
+    """The vector of ``span[start + offset]`` for each lane of ``starts``."""
+    vector = VectorType(span.dtype, starts.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.get_value_type(vector)(ir.Undefined)
+        for lane in map(_LANE, range(vector.lanes)):
+            index = builder.add(builder.extract_element(args[1], lane), args[2])
+            value = builder.load(element_pointer(context, builder, span, args[0], index))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return vector(span, starts, types.int64), generate
+
+
+@intrinsic
+def convert(typer: Any, vector: Any, dtype: Any) -> Any:
+    """Change the lanes' type. Floats truncate to integers; a mask becomes 0 or -1."""
+    result = VectorType(dtype.instance_type, vector.lanes)
+    wider = getattr(vector.dtype, "bitwidth", 1) < result.dtype.bitwidth
+    name = {
+        (True, True): "fpext" if wider else "fptrunc",
+        (True, False): "fptosi",
+        (False, True): "sitofp",
+        (False, False): "sext" if wider else "trunc",
+    }[vector.is_float, result.is_float]
+    return result(vector, dtype), lambda context, builder, signature, args: getattr(builder, name)(
+        args[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
+def select(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """``chosen`` in the lanes where ``mask`` holds, else ``otherwise``; float64 for two scalars."""
+    vector = _common(chosen, otherwise) or VectorType(types.float64, mask.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = zip(args[1:], signature.args[1:], strict=True)
+        return builder.select(args[0], *(_broadcast(context, builder, *o, vector) for o in operands))
+
+    return vector(mask, chosen, otherwise), generate
+
+
+@intrinsic
+def bits(typer: Any, mask: Any) -> Any:
+    """A mask as an integer, lane 0 in the lowest bit."""
+    return types.int64(mask), lambda context, builder, signature, args: builder.zext(
+        builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64)
+    )
+
+
+@intrinsic
+def lowest_bit(typer: Any, number: Any) -> Any:
+    """The position of the lowest set bit."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(
+        args[0], cgutils.false_bit
+    )
+
+
+@intrinsic
+def count_bits(typer: Any, number: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+def _reduction(emit: Callable[..., Any]) -> Any:
+    def define(typer: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value, lanes = args[0], vector.lanes
+            while lanes > 1:
+                lanes //= 2
+                low, high = (shuffle(builder, value, value, range(i, i + lanes)) for i in (0, lanes))
+                value = emit(builder, vector, low, high)
+            return builder.extract_element(value, _LANE(0))
+
+        return vector.dtype(vector), generate
+
+    return intrinsic(define)
+
+
+smallest = _reduction(_keep("<"))
+largest = _reduction(_keep(">"))
+total = _reduction(_instruction("fadd", "add"))

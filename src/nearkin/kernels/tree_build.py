@@ -1,0 +1,215 @@
+"""Building a tree: midpoint splits of tight boxes, or median splits where those are lopsided."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.machine.compiler import helper, inline, kernel
+from nearkin.kernels.machine.spans import Span, part, scratch
+from nearkin.kernels.machine.vectors import (
+    bits,
+    count_bits,
+    lane_numbers,
+    largest,
+    load,
+    maximum,
+    minimum,
+    select,
+    smallest,
+    store,
+)
+from nearkin.kernels.tree import (
+    CHILD,
+    EQUAL_LEAF,
+    FAN_OUT,
+    FIRST_ROW,
+    LEAF,
+    START,
+    STOP,
+    Tree,
+    bounds_of,
+    links_of,
+    tree_column,
+)
+
+# One call builds at most this many levels; what is left stays in large leaves.
+LEVELS_PER_CALL = 24
+_LANES = 8
+_LOPSIDED = 12  # a side with under this fraction of the rows
+_SAMPLES = 15
+_LEAVES_PER_NODE = 5  # a part this large makes a well-filled node of its own
+
+# For each 8-bit mask, its set lanes first.
+_LANES_BY_MASK = np.argsort(
+    ~np.arange(256)[:, None] >> np.arange(_LANES) & 1, axis=1, kind="stable"
+).astype(np.int32)
+
+
+class Workspace(NamedTuple):
+    lanes_by_mask: Span
+    misplaced: Span
+
+
+def new_workspace(count: int) -> Workspace:
+    return Workspace(_LANES_BY_MASK, np.empty(count + 4 * _LANES, np.int32))
+
+
+@inline
+def _extent(values: Span, start: int, stop: int) -> tuple[float, float]:
+    inside = lane_numbers(np.int32, _LANES) < stop - start
+    low = high = select(inside, load(values, start, _LANES), values[start])
+    for first in range(stop - _LANES, start, -_LANES):
+        block = load(values, first, _LANES)
+        low, high = minimum(low, block), maximum(high, block)
+    return smallest(low), largest(high)
+
+
+@helper
+def _enclose(tree: Tree, node: int, child: int, start: int, stop: int) -> None:
+    box, is_point = bounds_of(tree, node), True
+    for axis in range(tree.width):
+        low, high = _extent(tree_column(tree, axis), start, stop)
+        box[axis * FAN_OUT + child], box[(tree.width + axis) * FAN_OUT + child] = low, high
+        is_point &= low == high
+    links_of(tree, node, START)[child], links_of(tree, node, STOP)[child] = start, stop
+    links_of(tree, node, CHILD)[child] = EQUAL_LEAF if is_point else LEAF
+
+
+@inline
+def _first_bits(count: int) -> int:
+    return (1 << min(count, _LANES)) - 1
+
+
+@helper
+def _count_below(values: Span, start: int, stop: int, split: float) -> int:
+    count = 0
+    for first in range(start, stop, _LANES):
+        count += count_bits(bits(load(values, first, _LANES) < split) & _first_bits(stop - first))
+    return count
+
+
+@helper
+def _median_split(values: Span, start: int, stop: int) -> float:
+    """A split just below or just above a sample's median, whichever is more even."""
+    size, sample = stop - start, scratch(np.int64, _SAMPLES)
+    for taken in range(_SAMPLES):
+        place, hole = start + (2 * taken + 1) * size // (2 * _SAMPLES), taken
+        while hole and values[sample[hole - 1]] > values[place]:
+            sample[hole] = sample[hole - 1]
+            hole -= 1
+        sample[hole] = place
+    median = above = values[sample[_SAMPLES // 2]]
+    below = equal = 0
+    for place in range(start, stop):
+        value = values[place]
+        below, equal = below + (value < median), equal + (value == median)
+        if (value > median) & ((value < above) | (above == median)):
+            above = value
+    return median if abs(2 * below - size) < abs(2 * (below + equal) - size) else above
+
+
+@helper
+def _list_misplaced(
+    values: Span, start: int, stop: int, split: float, flip: int, table: Span, places: Span
+) -> int:
+    """List the places below ``split``, or with ``flip`` set the others, without branching."""
+    count = 0
+    for first in range(start, stop, _LANES):
+        marks = (bits(load(values, first, _LANES) < split) ^ flip) & _first_bits(stop - first)
+        store(places, count, load(table, marks * _LANES, _LANES) + first)
+        count += count_bits(marks)
+    return count
+
+
+@inline
+def _swap(values: Span, left: Span, right: Span, count: int) -> None:
+    for index in range(count):
+        one, other = left[index], right[index]
+        values[one], values[other] = values[other], values[one]
+
+
+@inline
+def _split(tree: Tree, node: int, child: int, work: Workspace) -> int:
+    """Partition a child along its widest axis, and return where the upper side starts."""
+    start, stop = links_of(tree, node, START)[child], links_of(tree, node, STOP)[child]
+    box, widest, widest_extent = bounds_of(tree, node), 0, 0.0
+    for axis in range(tree.width):
+        extent = box[(tree.width + axis) * FAN_OUT + child] - box[axis * FAN_OUT + child]
+        if extent > widest_extent:
+            widest, widest_extent = axis, extent
+    values, size = tree_column(tree, widest), stop - start
+    split = 0.5 * box[widest * FAN_OUT + child] + 0.5 * box[(tree.width + widest) * FAN_OUT + child]
+    below = _count_below(values, start, stop, split)
+    if min(below, size - below) * _LOPSIDED < size:
+        split = _median_split(values, start, stop)
+        below = _count_below(values, start, stop, split)
+    middle, half = start + below, len(work.misplaced) // 2
+    left, right = part(work.misplaced, 0, half), part(work.misplaced, half, half)
+    count = _list_misplaced(values, start, middle, split, 0xFF, work.lanes_by_mask, left)
+    _list_misplaced(values, middle, stop, split, 0, work.lanes_by_mask, right)
+    for axis in range(tree.width):
+        _swap(tree_column(tree, axis), left, right, count)
+    _swap(tree.rows, left, right, count)
+    return middle
+
+
+@inline
+def _fill_node(tree: Tree, node: int, leaf_size: int, work: Workspace) -> int:
+    """Split a node's only child, then always its largest; return the number of children."""
+    starts, stops = links_of(tree, node, START), links_of(tree, node, STOP)
+    small = leaf_size * _LEAVES_PER_NODE
+    if stops[0] - starts[0] <= small:
+        small = leaf_size
+    for count in range(1, FAN_OUT):
+        child, size = -1, small
+        for other in range(count):
+            if (stops[other] - starts[other] > size) & (links_of(tree, node, CHILD)[other] == LEAF):
+                child, size = other, stops[other] - starts[other]
+        if child < 0:
+            return count
+        middle = _split(tree, node, child, work)
+        _enclose(tree, node, count, middle, stops[child])
+        _enclose(tree, node, child, starts[child], middle)
+    return FAN_OUT
+
+
+@kernel
+def grow(tree: Tree, start: int, stop: int, leaf_size: int, work: Workspace) -> int:
+    """Build a tree over a range of places, level by level, into zeroed links.
+
+    Returns the number of nodes, or 0 if there was no room for them.
+    """
+    _enclose(tree, 0, 0, start, stop)
+    node, nodes, level, level_end = 0, 1, 1, 1
+    while node < nodes:
+        if node == level_end:
+            level, level_end = level + 1, nodes
+        for child in range(_fill_node(tree, node, leaf_size, work)):
+            start, stop = links_of(tree, node, START)[child], links_of(tree, node, STOP)[child]
+            links_of(tree, node, FIRST_ROW)[child] = _extent(tree.rows, start, stop)[0]
+            is_final = links_of(tree, node, CHILD)[child] == EQUAL_LEAF or level == LEVELS_PER_CALL
+            if stop - start <= leaf_size or is_final:
+                continue
+            if (nodes + 1) * 4 * FAN_OUT > len(tree.links):
+                return 0
+            links_of(tree, node, CHILD)[child] = nodes
+            links_of(tree, nodes, START)[0], links_of(tree, nodes, STOP)[0] = start, stop
+            links_of(tree, nodes, CHILD)[0] = LEAF
+            for side in range(2 * tree.width):
+                bounds_of(tree, nodes)[side * FAN_OUT] = bounds_of(tree, node)[side * FAN_OUT + child]
+            nodes += 1
+        node += 1
+    return nodes
+
+
+@kernel
+def order_equal_leaves(rows: Span, starts: Span, stops: Span, leaf_of_row: Span) -> None:
+    """Put each listed range of ``rows`` in order. ``leaf_of_row`` starts as all -1."""
+    for leaf in range(len(starts)):
+        for place in range(starts[leaf], stops[leaf]):
+            leaf_of_row[rows[place]] = leaf
+    for row in range(len(leaf_of_row)):
+        leaf = leaf_of_row[row]
+        if leaf >= 0:
+            rows[starts[leaf]] = row
+            starts[leaf] += 1

@@ -1,0 +1,1 @@
+"""The traversals, each holding one immutable set of rows."""

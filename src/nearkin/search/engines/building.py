@@ -1,0 +1,123 @@
+"""Building a tree on several threads: the top first, then its branches, grafted together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels import tree_build
+from nearkin.kernels.tree import (
+    CHILD,
+    EQUAL_LEAF,
+    FAN_OUT,
+    LEAF,
+    LEAF_LANES,
+    MOST_LEVELS,
+    START,
+    STOP,
+    Tree,
+)
+from nearkin.search import threads
+from nearkin.search.checks import Array
+from nearkin.search.rulers import NO_INT32
+
+_BRANCH_VALUES = 1 << 20  # a branch is built in one call, within the cache
+_COPIED_AT_ONCE = 1 << 16
+_MOST_GRAFTS = MOST_LEVELS // tree_build.LEVELS_PER_CALL - 1
+
+
+class _Branch(NamedTuple):
+    start: int
+    stop: int
+    slot: tuple[int, int] | None  # the node and child that it hangs from
+
+
+def build_cycles(count: int, width: int) -> float:
+    return count * (1.2 * width + 4) * max(count.bit_length() - 4, 1)
+
+
+def _as_columns(points: Array, dtype: np.dtype, workers: int) -> Array:
+    count, width = points.shape
+    # An odd number of cache lines per column keeps the columns out of each other's cache sets.
+    columns = np.empty((width, ((count + LEAF_LANES) // 16 + 1 | 1) * 16), dtype)
+    columns[:, count:] = 0
+
+    def copy(share: slice) -> None:
+        for block in threads.blocks(share.stop, max(_COPIED_AT_ONCE // width, 16), share.start):
+            columns[:, block] = points[block].T
+
+    workers = min(workers, 1 + points.size // (4 * _COPIED_AT_ONCE))
+    threads.map_threads(copy, threads.shares(count, workers, 8 * _BRANCH_VALUES // width), workers)
+    return columns
+
+
+def _grow(tree: Tree, branch: _Branch, leaf_size: int) -> tuple[Array, Array]:
+    count = branch.stop - branch.start
+    room, work = count // (2 * leaf_size) + 8, tree_build.new_workspace(count)
+    while True:
+        links = np.zeros((room, 4, FAN_OUT), np.int32)
+        bounds = np.zeros((room, 2 * tree.width, FAN_OUT), tree.points.dtype)
+        twig = Tree(*tree[:4], links, bounds)
+        if nodes := tree_build.grow(twig, branch.start, branch.stop, leaf_size, work):
+            return links[:nodes].copy(), bounds[:nodes].copy()
+        room *= 2
+
+
+def build(points: Array, leaf_size: int, n_jobs: int | None, dtype: np.dtype | None = None) -> Tree:
+    """A kd-tree over a copy of ``points``."""
+    count, width = points.shape
+    workers = threads.thread_count(n_jobs, build_cycles(count, width) / 4)
+    columns = _as_columns(points, dtype or points.dtype, workers)
+    rows = np.arange(count + LEAF_LANES, dtype=np.int32)
+    tree = Tree(columns, width, columns.shape[1], rows, NO_INT32, columns)
+    whole = min(count // (2 * workers) if workers > 1 else count, max(_BRANCH_VALUES // width, 1024))
+
+    def grow(branch: _Branch) -> tuple[Array, Array]:
+        size = branch.stop - branch.start
+        is_last = size <= whole or grafts == _MOST_GRAFTS
+        # Splitting only to a fifth fills one node, and leaves the rest to other threads.
+        return _grow(tree, branch, leaf_size if is_last else max(size // 5 + 1, leaf_size))
+
+    branches, grown, slots = [_Branch(0, count, None)], [], []
+    for grafts in range(_MOST_GRAFTS + 1):
+        level = threads.map_threads(grow, branches, workers)
+        if grafts == 0 and count <= whole:
+            return Tree(*tree[:4], *level[0])
+        waiting, branches = branches, []
+        for branch, (links, bounds) in zip(waiting, level, strict=True):
+            first = sum(len(earlier) for earlier, _ in grown)
+            children = links[:, CHILD]
+            children[children > 0] += first
+            grown.append((links, bounds))
+            if branch.slot is not None:
+                slots.append((*branch.slot, first))
+            if branch.stop - branch.start > whole:
+                is_big = (links[:, STOP] - links[:, START] > leaf_size) & (children == LEAF)
+                for node, child in np.argwhere(is_big).tolist():
+                    start, stop = links[node, :2, child].tolist()
+                    branches.append(_Branch(start, stop, (first + node, child)))
+        if not branches:
+            break
+        branches.sort(key=lambda branch: branch.start - branch.stop)
+    links, bounds = (np.concatenate(arrays) for arrays in zip(*grown, strict=True))
+    for node, child, target in slots:
+        links[node, CHILD, child] = target
+    return Tree(*tree[:4], links, bounds)
+
+
+def settle_equal_leaves(tree: Tree, count: int, originals: Array | None) -> None:
+    """Put leaves of equal points in row order, and unmark those whose original rows differ."""
+    children = tree.links[:, CHILD]
+    is_equal = children == EQUAL_LEAF
+    if not is_equal.any():
+        return
+    children[is_equal] = LEAF
+    is_equal &= tree.links[:, STOP] - tree.links[:, START] > LEAF_LANES
+    starts, stops = tree.links[:, START][is_equal], tree.links[:, STOP][is_equal]
+    if not len(starts):
+        return
+    tree_build.order_equal_leaves(tree.rows, starts.copy(), stops, np.full(count, -1, np.int32))
+    children[is_equal] = EQUAL_LEAF
+    if originals is not None:
+        ordered = originals[tree.rows[:count]]
+        changes = np.append(0, np.cumsum((ordered[1:] != ordered[:-1]).any(axis=1)))
+        children[is_equal] = np.where(changes[starts] == changes[stops - 1], EQUAL_LEAF, LEAF)

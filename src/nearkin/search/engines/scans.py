@@ -1,0 +1,160 @@
+"""The scan engine: the exact function on every row, or behind a filter."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from nearkin.kernels.collect import BOUNDS, DISTANCES, Job, Sink, Source, new_pools, pool_capacity
+from nearkin.kernels.rows import Ruler
+from nearkin.kernels.scan import (
+    PROBE,
+    Panel,
+    Progress,
+    close_pools,
+    exact_scan,
+    open_pools,
+    tiled_scan,
+)
+from nearkin.kernels.tiles import BYTE_LANES, GROUP
+from nearkin.search import threads
+from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.engines.base import Engine, Plan, Request, Task
+from nearkin.search.engines.encoding import Encoder, shuffled_places
+from nearkin.search.metrics import Metric
+from nearkin.search.rulers import NO_INT32, is_interpreted
+from nearkin.search.spaces import SAME
+
+_CYCLES_PER_CALL = 200_000_000
+_POOL_BYTES = 1 << 23  # per task
+_PROBE_BYTES = 1 << 20
+_MOST_KEPT_FLOAT_BYTES = 1 << 26  # a larger float32 copy is made a panel at a time instead
+_CANDIDATE_CYCLES = 120
+_PANEL_VALUES = 1 << 19
+_SLOW_FORMULAS = {"minkowski": 12, "haversine": 60, "correlation": 2, "canberra": 2, "callable": 6}
+
+
+def exact_cycles(metric: Metric, width: int) -> float:
+    """The cost of measuring one pair."""
+    per_column = width if metric.formula == "mahalanobis" else _SLOW_FORMULAS.get(metric.formula, 1)
+    return width * per_column + 4
+
+
+def tile_cycles(width: int, in_bytes: bool) -> float:
+    """The cost of filtering one pair."""
+    return width / (48 if in_bytes else 14) + 0.45
+
+
+def encode_cycles(size: int, width: int) -> float:
+    return size * (3 * width + 100)
+
+
+class ScanEngine(Engine):
+    """Rows in their own order, which it takes over from the caller."""
+
+    def __init__(self, metric: Metric, rows: Matrix) -> None:
+        super().__init__(metric, rows.shape[0])
+        self._rows = rows
+
+    @property
+    def stored(self) -> Matrix:
+        return self._rows
+
+    def _pair_cycles(self) -> float:
+        if is_sparse(self._rows):
+            return 20 * self._rows.nnz / self.size + 50
+        return exact_cycles(self.metric, self._rows.shape[1])
+
+    def _source(self, request: Request, ruler: Ruler) -> Source:
+        return Source(ruler, SAME, DISTANCES, False, NO_INT32, request.removed_at, request.version)
+
+    def _most_queries(self, k: int) -> int:
+        return min(_POOL_BYTES // (16 * pool_capacity(k)), 1024)
+
+    def plan(self, request: Request, ruler: Ruler) -> Plan:
+        count, make_job = request.queries.shape[0], self.job_maker(request, self._source(request, ruler))
+        n_jobs = 1 if is_interpreted(self.metric, is_sparse(self._rows)) else request.n_jobs
+        workers = threads.thread_count(n_jobs, max(count, 3) * self.size * self._pair_cycles())
+        # A few queries share out the rows instead.
+        parts = workers if count < 2 * GROUP * workers else 1
+        shares = threads.shares(count, workers // parts, self._most_queries(request.k), GROUP)
+        tasks = [
+            Task(partial(self._run, request, make_job, share, span), share.stop - share.start, part)
+            for part, span in enumerate(threads.shares(self.size, parts, self.size, BYTE_LANES))
+            for share in shares
+        ]
+        return Plan(tasks, workers)
+
+    def _run(
+        self, request: Request, make_job: Callable[[Sink], Job], share: slice, span: slice, sink: Sink
+    ) -> Iterator[None]:
+        count = share.stop - share.start
+        job, pools, probes = make_job(sink), new_pools(count, request.k), np.zeros(count, PROBE)
+        probes["query"], probes["scale"] = np.arange(share.start, share.stop), 1
+        open_pools(job, pools, probes, Progress(0, 0))
+        at_once = int(_CYCLES_PER_CALL / (count * self._pair_cycles()))
+        for block in threads.blocks(span.stop, at_once, span.start):
+            exact_scan(job, pools, block.start, block.stop)
+            yield
+        close_pools(job, pools, np.empty(count, np.int64))
+        yield
+
+
+class FilteredScanEngine(ScanEngine):
+    def __init__(self, metric: Metric, rows: Array, encoder: Encoder, n_jobs: int | None) -> None:
+        super().__init__(metric, rows)
+        self.encoder = encoder
+        self._places = shuffled_places(self.size)
+        self._kept: Panel | None = None
+        if encoder.in_bytes or 4 * self.size * encoder.width <= _MOST_KEPT_FLOAT_BYTES:
+            workers = threads.thread_count(n_jobs, encode_cycles(*rows.shape) / 4)
+            self._kept = encoder.panel(rows, self._places, workers)
+
+    def _pair_cycles(self) -> float:
+        return tile_cycles(self.encoder.width, self.encoder.in_bytes)
+
+    def _source(self, request: Request, ruler: Ruler) -> Source:
+        reach = self.encoder.space.reach
+        return Source(ruler, reach, BOUNDS, False, NO_INT32, request.removed_at, request.version)
+
+    def _most_queries(self, k: int) -> int:
+        if self._kept is None:
+            return super()._most_queries(k)
+        return min(super()._most_queries(k), max(_PROBE_BYTES // (4 * self.encoder.steps), 200), 400)
+
+    def _panel(self, block: slice) -> Panel:
+        if self._kept is None:
+            return self.encoder.panel(self._rows, self._places[block])
+        strips = slice(block.start // self.encoder.lanes, -(-block.stop // self.encoder.lanes))
+        kept = self._kept
+        return Panel(kept.strips[strips], kept.facts[strips], self._places[block], kept.steps)
+
+    def _run(
+        self,
+        request: Request,
+        make_job: Callable[[Sink], Job],
+        share: slice,
+        span: slice,
+        sink: Sink,
+    ) -> Iterator[None]:
+        job, waiting = make_job(sink), np.arange(share.start, share.stop)
+        scan = tiled_scan(self.encoder.space.norm, self.encoder.in_bytes)
+        # Calls are short enough even if the filter lets every row through.
+        at_once = 5 * _CYCLES_PER_CALL / (len(waiting) * super()._pair_cycles())
+        if self._kept is None:
+            at_once = min(at_once, _PANEL_VALUES / self.encoder.width)
+        panels = threads.blocks(span.stop, (int(at_once) // BYTE_LANES + 1) * BYTE_LANES, span.start)
+        rows = span.stop - span.start
+        while len(waiting):
+            probes, pools = self.encoder.probes(request.queries, waiting), new_pools(len(waiting), request.k)
+            open_pools(job, pools, probes.facts, Progress(0, rows))
+            for block in panels:
+                progress = Progress(block.start - span.start, rows)
+                scan(job, pools, *probes, self._panel(block), progress)
+                yield
+            waiting, rows = waiting[: close_pools(job, pools, waiting)], 0
+            if request.spent is not None:
+                measuring = exact_cycles(self.metric, self._rows.shape[1]) + _CANDIDATE_CYCLES
+                filtering = len(pools.states) * (span.stop - span.start) * self._pair_cycles()
+                request.spent.append(filtering + int(pools.states["measured"].sum()) * measuring)
+        yield

@@ -1,0 +1,335 @@
+"""``Index``: exact nearest-neighbour and radius search."""
+
+import math
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearkin.kernels.sorting import Pairs
+from nearkin.search import collectors, metrics
+from nearkin.search.checks import (
+    MOST_ROWS,
+    Array,
+    Matrix,
+    as_matrix,
+    as_radii,
+    check_count,
+    check_fits,
+    is_sparse,
+)
+from nearkin.search.collectors import Neighborhoods
+from nearkin.search.engines.base import Engine, Request
+from nearkin.search.planner import ALGORITHMS, FILTERS, Settings
+from nearkin.search.rulers import NO_INT64
+from nearkin.search.segments import Segment, State
+from nearkin.search.threads import check_n_jobs
+
+_NO_RADIUS = np.array([np.inf])
+_MOST_LOOKED_UP = 128  # neighbours, on the short path for one query
+_SERVER_QUERIES = 1e9
+_SERVER_K = 10
+
+
+class Index:
+    """Exact search among the rows of a table of numbers.
+
+    A query's neighbours are the rows that come first by (distance, row number), whatever the
+    algorithm, leaf size, thread count or batch. The index keeps its own copy of the rows, and may
+    be queried from many threads, also during ``add`` and ``remove``.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (rows, columns)
+    metric : str or callable, default="euclidean"
+        Any of scikit-learn's metric names, "inner_product" (reported as −x·y), or a function of
+        two rows. One compiled with ``numba.njit`` runs at compiled speed.
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+    leaf_size : int, optional
+        The most rows in a tree's leaf. It changes speed only.
+    n_jobs : int, optional
+        The most threads to use; by default, every core that the process may use.
+    **metric_params
+        ``p`` and ``w`` for "minkowski", ``V`` for "seuclidean", ``V`` or ``VI`` for "mahalanobis",
+        or a function's keywords.
+
+    Attributes
+    ----------
+    algorithm_ : str
+        The engine that last searched the largest part of the rows.
+
+    Examples
+    --------
+    >>> from nearkin import Index
+    >>> Index([[0, 0], [3, 4], [9, 9]]).query([[3, 3]], k=2)
+    (array([[1.        , 4.24264069]]), array([[1, 0]]))
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        metric: Any = "euclidean",
+        *,
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
+        n_jobs: int | None = None,
+        **metric_params: Any,
+    ) -> None:
+        if algorithm not in ALGORITHMS:
+            raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}; got {algorithm!r}")
+        if leaf_size is not None:
+            leaf_size = check_count(leaf_size, "leaf_size")
+        rows = as_matrix(X, "X", allow_nan=metric == "nan_euclidean")
+        if rows.shape[0] == 0:
+            raise ValueError("X has no rows")
+        self.n_features: int = rows.shape[1]
+        self._is_sparse = is_sparse(rows)
+        self._metric = resolved = metrics.resolve(metric, metric_params, self.n_features)
+        resolved.check_values(rows, "X")
+        if algorithm == "kd_tree" and not resolved.fits_kd_tree:
+            raise ValueError(f"algorithm 'kd_tree' cannot bound the metric {resolved.name!r}")
+        self._matrix: Array | None = None
+        if resolved.name == "precomputed":
+            if rows.shape[0] != rows.shape[1]:
+                raise ValueError(f"Precomputed matrix must be square; X has shape {rows.shape}")
+            self._matrix, rows = rows.copy(), np.arange(len(rows), dtype=np.float64)[:, None]
+        self._state = State(Settings(resolved, algorithm, leaf_size, check_n_jobs(n_jobs)))
+        self._state = self._state.with_rows(rows)
+        self._changing = threading.Lock()
+
+    def __len__(self) -> int:
+        return self._state.live
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)} x {self.n_features}, {self._metric.name}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_changing"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _state=state["_state"].detached(), _changing=threading.Lock())
+
+    @property
+    def algorithm_(self) -> str:
+        segments = self._state.segments
+        return segments[0].choice.engine.algorithm if segments else "brute"
+
+    @property
+    def n_jobs(self) -> int | None:
+        return self._state.settings.n_jobs
+
+    def with_n_jobs(self, n_jobs: int | None) -> "Index":
+        """A view for querying today's rows on another number of threads."""
+        view = object.__new__(Index)
+        settings = replace(self._state.settings, n_jobs=check_n_jobs(n_jobs))
+        view.__setstate__({**vars(self), "_state": replace(self._state, settings=settings)})
+        return view
+
+    def rows(self) -> tuple[Matrix, Array]:
+        """A copy of the stored rows, and their numbers."""
+        state = self._state
+        if not state.live:
+            return np.empty((0, self.n_features)), np.empty(0, np.int64)
+        rows, numbers = state.contents()
+        return (rows.copy() if self._matrix is None else self._matrix[numbers]), numbers.copy()
+
+    def query(self, Q: Any, k: int = 1, *, max_distance: Any = None) -> tuple[Array, Array]:
+        """Find each query's k nearest rows.
+
+        Parameters
+        ----------
+        Q : array-like or sparse matrix of shape (queries, columns), or None
+            None asks about each stored row, leaving that row itself out.
+        k : int, default=1
+        max_distance : float or array-like of shape (queries,), optional
+            Look no farther than this. Only then can there be fewer than k neighbours, and the
+            missing ones are row -1 at an infinite distance.
+
+        Returns
+        -------
+        distances : float64 array of shape (queries, k)
+        indices : int64 array of shape (queries, k)
+        """
+        state = self._state
+        if (
+            type(Q) is np.ndarray
+            and Q.shape == (1, self.n_features)
+            and type(k) is int
+            and 0 < k <= _MOST_LOOKED_UP
+            and k <= state.live
+            and max_distance is None
+            and (plain := state.plain_choice) is not None
+            and plain.engine.has_lookup
+            and Q.dtype.char in "fd"
+            and math.isfinite(sum(Q.tolist()[0]))
+        ):
+            return plain.engine.lookup(Q, k)  # type: ignore[attr-defined]
+        k, available = check_count(k, "k"), state.live - (Q is None)
+        if k > available:
+            others = "other rows" if Q is None else "rows"
+            raise ValueError(f"k is {k}, but the index has only {max(available, 0)} {others}")
+        queries, own_numbers = self._queries(state, Q)
+        count = queries.shape[0]
+        radii = _NO_RADIUS if max_distance is None else self._radii(max_distance, "max_distance", count)
+        check_fits(16 * count * k, f"{k:,} neighbours of {count:,} queries", "ask about fewer at a time")
+        best: Pairs | None = None
+        for segment, engine, request in _requests(state, queries, k, radii, own_numbers):
+            # Later segments need look no farther than what has been found.
+            nearer = radii if best is None else np.minimum(best.keys[:, -1], radii)
+            found = collectors.nearest(engine, request._replace(radii=nearer))
+            segment.renumber(found.items)
+            best = found if best is None else collectors.merge(best, found)
+        distances, indices = best or collectors.new_pairs((0, k))
+        return self._metric.report(distances), indices
+
+    def query_radius(
+        self,
+        Q: Any,
+        r: Any,
+        return_distance: bool = False,
+        count_only: bool = False,
+        sort_results: bool = False,
+    ) -> Any:
+        """Find the rows whose distance from each query is at most ``r``.
+
+        Parameters
+        ----------
+        Q : array-like or sparse matrix of shape (queries, columns), or None
+            None asks about each stored row, leaving that row itself out.
+        r : float or array-like of shape (queries,)
+        return_distance : bool, default=False
+        count_only : bool, default=False
+            Return only how many there are, which needs no memory for the pairs.
+        sort_results : bool, default=False
+            Order by (distance, row number) and not by row number. Needs ``return_distance``.
+
+        Returns
+        -------
+        An object array with an array of row numbers per query; with ``return_distance``, that and
+        one of distances; with ``count_only``, an int64 array.
+        """
+        if count_only and return_distance:
+            raise ValueError("count_only and return_distance cannot both be true")
+        if sort_results and not return_distance:
+            raise ValueError("return_distance must be True if sort_results is True")
+        if count_only:
+            return self._within(Q, r, count_only=True)[0]
+        distances, rows, offsets = self.neighborhoods(Q, r, sort_results)
+        indices = split(rows, offsets)
+        return (indices, split(distances, offsets)) if return_distance else indices
+
+    def neighborhoods(self, Q: Any, r: Any, sort_results: bool = False) -> Neighborhoods:
+        """``query_radius`` as three flat arrays, laid out as a compressed sparse row matrix is."""
+        found = collectors.group(*self._within(Q, r, count_only=False), not sort_results, self.n_jobs)
+        self._metric.report(found.distances)
+        return found
+
+    def add(self, X: Any) -> Array:
+        """Add rows, and return their numbers. A number is never used twice."""
+        if self._matrix is not None:
+            raise ValueError("rows cannot be added under the precomputed metric")
+        rows = self._like_stored(X, "X")
+        with self._changing:
+            before = self._state
+            if before.live + rows.shape[0] > MOST_ROWS:
+                raise ValueError(f"X would take the index past its limit of {MOST_ROWS} rows")
+            if rows.shape[0]:
+                self._state = before.with_rows(rows)
+        return before.next_number + np.arange(rows.shape[0], dtype=np.int64)
+
+    def remove(self, rows: Any) -> None:
+        """Remove rows by number. The others keep theirs. An unknown number removes nothing."""
+        numbers = np.asarray(list(rows) if isinstance(rows, set | frozenset) else rows)
+        if numbers.size == 0:
+            return
+        if numbers.dtype.kind not in "iu" or numbers.ndim > 1:
+            raise ValueError("rows must be a row number or a list of them")
+        with self._changing:
+            self._state = self._state.without(np.unique(numbers).astype(np.int64))
+
+    def prepare(self, filter: str | None = None) -> "Index":
+        """Do now the preparation that would otherwise wait until queries justify it.
+
+        Parameters
+        ----------
+        filter : {"none", "float32", "int8", "axes"}, optional
+            Scan behind this filter from now on, or the nearest one that the metric allows. It
+            changes speed only, and is meant for tests and measurements.
+        """
+        if filter is not None and filter not in FILTERS:
+            raise ValueError(f"filter must be one of {', '.join(FILTERS)}; got {filter!r}")
+        with self._changing:
+            state = self._state
+            if filter is not None:
+                state = state.rebuilt(replace(state.settings, algorithm="brute", filter=filter))
+            elif len(state.segments) > 1:
+                state = state.rebuilt(state.settings)
+            self._state = state
+        for segment in state.segments if self._matrix is None else ():
+            # Stored rows stand in for the queries. Answering them also loads the kernels.
+            stored = segment.choice.engine.stored
+            queries = _as_queries(stored[:: segment.size // 16 + 1])
+            request = Request(queries, min(_SERVER_K + 1, segment.size), _NO_RADIUS, self.n_jobs)
+            engine = segment.choice.engine_for(state.settings, request, _SERVER_QUERIES)
+            collectors.nearest(engine, request._replace(queries=queries[:1]))
+        return self
+
+    def _like_stored(self, data: Any, name: str) -> Matrix:
+        rows = self._metric.check(data, name, self.n_features)
+        if self._is_sparse == is_sparse(rows):
+            return rows
+        if self._is_sparse:
+            from scipy.sparse import csr_array
+
+            return csr_array(rows)
+        check_fits(12 * math.prod(rows.shape), f"{name} as a dense array", "pass fewer rows at a time")
+        return rows.toarray()
+
+    def _queries(self, state: State, Q: Any) -> tuple[Matrix, Array | None]:
+        if Q is not None:
+            return _as_queries(self._like_stored(Q, "Q")), None
+        if not state.live:
+            return np.empty((0, self.n_features)), None
+        rows, numbers = state.contents()
+        return _as_queries(rows if self._matrix is None else self._matrix[numbers]), numbers
+
+    def _radii(self, radius: Any, name: str, count: int) -> Array:
+        may_be_negative = self._metric.name in ("inner_product", "callable")
+        return as_radii(radius, name, count, allow_negative=may_be_negative)
+
+    def _within(self, Q: Any, r: Any, count_only: bool) -> tuple[Array, list[collectors.Found]]:
+        state = self._state
+        queries, own_numbers = self._queries(state, Q)
+        radii = self._radii(r, "r", queries.shape[0])
+        counts, lists = np.zeros(queries.shape[0], np.int64), []
+        for segment, engine, request in _requests(state, queries, 0, radii, own_numbers):
+            more, found = collectors.within(engine, request, count_only)
+            counts += more
+            for listed in found:
+                segment.renumber(listed.pairs.items)
+            lists += found
+        return counts, lists
+
+
+def _as_queries(rows: Matrix) -> Matrix:
+    if isinstance(rows, np.ndarray):
+        return np.ascontiguousarray(rows, np.float64)
+    return rows.astype(np.float64, copy=False)
+
+
+def _requests(
+    state: State, queries: Matrix, k: int, radii: Array, own_numbers: Array | None
+) -> Iterator[tuple[Segment, Engine, Request]]:
+    count, settings = queries.shape[0], state.settings
+    for segment in state.segments if count else ():
+        skips = NO_INT64 if own_numbers is None else segment.find(own_numbers, state.version)
+        request = Request(queries, k, radii, settings.n_jobs, skips, segment.removed_at, state.version)
+        yield segment, segment.choice.engine_for(settings, request, count), request
+
+
+def split(values: Array, offsets: Array) -> Array:
+    """An object array of the pieces between consecutive offsets."""
+    ends = offsets.tolist()
+    return np.fromiter(map(values.__getitem__, map(slice, ends, ends[1:])), object, len(ends) - 1)

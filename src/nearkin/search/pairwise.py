@@ -1,0 +1,78 @@
+"""The exact distance functions, outside any index."""
+
+from typing import Any
+
+import numpy as np
+
+from nearkin.kernels.rows import measure_all
+from nearkin.search import metrics, rulers, threads
+from nearkin.search.checks import Array, as_matrix, check_fits, is_sparse
+from nearkin.search.engines.scans import exact_cycles
+
+_CYCLES_PER_CALL = 100_000_000
+
+
+def pairwise_distances(
+    X: Any, Y: Any = None, metric: Any = "euclidean", *, n_jobs: int | None = None, **metric_params: Any
+) -> Array:
+    """The distance from each row of ``X`` to each row of ``Y`` (by default ``X``).
+
+    These are, bit for bit, the distances that an ``Index`` of ``Y`` reports for the queries ``X``.
+
+    Examples
+    --------
+    >>> from nearkin import pairwise_distances
+    >>> pairwise_distances([[0, 0], [1, 1]], [[3, 4]], "manhattan")
+    array([[7.],
+           [5.]])
+    """
+    queries = as_matrix(X, "X", allow_nan=metric == "nan_euclidean")
+    resolved = metrics.resolve(metric, metric_params, queries.shape[1])
+    resolved.check_values(queries, "X")
+    if resolved.name == "precomputed":
+        return queries.astype(np.float64)
+    stored = queries if Y is None else resolved.check(Y, "Y", queries.shape[1])
+    if is_sparse(queries) or is_sparse(stored):
+        from scipy.sparse import csr_array
+
+        queries, stored = csr_array(queries, dtype=np.float64), csr_array(stored)
+    else:
+        queries, stored = np.ascontiguousarray(queries, np.float64), np.ascontiguousarray(stored)
+    count, size = queries.shape[0], stored.shape[0]
+    check_fits(8 * count * size, f"{count:,} x {size:,} distances", "pass fewer rows at a time")
+    matrix, room = np.empty((count, size)), rulers.room_needed(resolved, stored, queries)
+    per_query = max(size, 1) * exact_cycles(resolved, rulers.longest_row(stored))
+    is_interpreted = rulers.is_interpreted(resolved, is_sparse(stored))
+    workers = threads.thread_count(1 if is_interpreted else threads.check_n_jobs(n_jobs), count * per_query)
+    plain = rulers.make_ruler(resolved, stored, rulers.as_rows(stored))
+    with rulers.calling_back(resolved, plain, stored, queries) as ruler:
+
+        def fill(block: slice) -> None:
+            rows = rulers.with_room(rulers.as_rows(queries), room)
+            measure_all(ruler, rows, block.start, block.stop, matrix[block])
+
+        blocks = threads.shares(count, workers, int(_CYCLES_PER_CALL / per_query))
+        threads.map_threads(fill, blocks, workers)
+    return resolved.report(matrix)
+
+
+def distance(x: Any, y: Any, metric: Any = "euclidean", **metric_params: Any) -> float:
+    """The distance between two rows.
+
+    Examples
+    --------
+    >>> from nearkin import distance
+    >>> distance([0, 0], [3, 4])
+    5.0
+    """
+    if metric == "precomputed":
+        raise ValueError("metric 'precomputed' has no function of two rows")
+    pair = []
+    for name, row in (("x", x), ("y", y)):
+        table = row.reshape(1, -1) if is_sparse(row) else np.atleast_2d(row)
+        if table.shape[0] != 1 or np.ndim(row) == 0 or (is_sparse(row) and row.shape[-1] != table.shape[1]):
+            raise ValueError(f"{name} must be one row of numbers; for many, use pairwise_distances")
+        pair.append(as_matrix(table, name, allow_nan=metric == "nan_euclidean"))
+    if pair[0].shape != pair[1].shape:
+        raise ValueError(f"x has {pair[0].shape[1]} values, but y has {pair[1].shape[1]}")
+    return float(pairwise_distances(*pair, metric=metric, **metric_params)[0, 0])

@@ -1,0 +1,126 @@
+"""Binding a metric's exact function to stored rows and queries."""
+
+import ctypes
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba.extending import is_jitted
+
+from nearkin.kernels import callables
+from nearkin.kernels.machine.compiler import Kernel
+from nearkin.kernels.metrics import dense_measure
+from nearkin.kernels.rows import Rows, Ruler
+from nearkin.kernels.sparse import sparse_measure
+from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.metrics import Metric
+
+NO_INT32, NO_INT64, NO_FLOATS = np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0)
+_NO_ROWS = Rows(np.empty(0, np.uint8), 0, 0, NO_INT32, NO_INT64, NO_FLOATS)
+
+
+def as_rows(matrix: Matrix) -> Rows:
+    """Describe a C-contiguous or compressed sparse matrix to the kernels."""
+    if isinstance(matrix, np.ndarray):
+        return Rows(matrix.view(np.uint8), matrix.shape[1], 1, NO_INT32, NO_INT64, NO_FLOATS)
+    columns = matrix.indices.astype(np.int32, copy=False)
+    offsets = matrix.indptr.astype(np.int64, copy=False)
+    return Rows(matrix.data.view(np.uint8), 0, 0, columns, offsets, NO_FLOATS)
+
+
+def columns_as_rows(columns: Array) -> Rows:
+    return Rows(columns.view(np.uint8), 1, columns.shape[1], NO_INT32, NO_INT64, NO_FLOATS)
+
+
+def longest_row(matrix: Matrix) -> int:
+    return int(np.diff(matrix.indptr).max(initial=0)) if is_sparse(matrix) else matrix.shape[1]
+
+
+@cache
+def _address(measure: Kernel) -> int:
+    ruler = Ruler(0, _NO_ROWS, 0, NO_FLOATS)
+    return measure.address(ruler, _NO_ROWS, 0, NO_INT64, NO_FLOATS)
+
+
+class _ByIdentity(tuple[Any, ...]):
+    """Arguments, arrays among them, as a cache key."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(id, self)))
+
+    def __eq__(self, other: Any) -> bool:
+        return list(map(id, self)) == list(map(id, other))
+
+
+@cache
+def _compiled(function: Callable[..., float], extra: _ByIdentity, dtype: type) -> Kernel:
+    return callables.compiled_measure(function, tuple(extra), dtype)
+
+
+def is_interpreted(metric: Metric, sparse: bool = False) -> bool:
+    return metric.function is not None and (sparse or not is_jitted(metric.function))
+
+
+def _measure(metric: Metric, dtype: type, sparse: bool) -> Kernel:
+    if metric.function is None:
+        return (sparse_measure if sparse else dense_measure)(metric.formula, dtype)
+    if is_interpreted(metric, sparse):
+        return callables.python_measure
+    arguments = inspect.signature(metric.function).bind(None, None, **metric.keywords)
+    arguments.apply_defaults()
+    return _compiled(metric.function, _ByIdentity(arguments.args[2:]), dtype)
+
+
+def make_ruler(metric: Metric, stored: Matrix, rows: Rows) -> Ruler:
+    """``rows`` describes the memory of ``stored``, whose first axis is the place."""
+    address = _address(_measure(metric, stored.dtype.type, is_sparse(stored)))
+    return Ruler(address, rows, stored.shape[1], metric.params)
+
+
+def with_room(queries: Rows, size: int) -> Rows:
+    return queries._replace(room=np.empty(size)) if size else queries
+
+
+def room_needed(metric: Metric, stored: Matrix, queries: Matrix) -> int:
+    """Sparse rows and users' functions need somewhere to lay out a pair of rows."""
+    if metric.function is None and isinstance(stored, np.ndarray):
+        return 0
+    return 2 * (longest_row(stored) + longest_row(queries))
+
+
+def _row(matrix: Matrix, index: int) -> Any:
+    return (matrix[[index]] if is_sparse(matrix) else matrix[index]).astype(np.float64)
+
+
+@contextmanager
+def calling_back(metric: Metric, ruler: Ruler, stored: Matrix, queries: Matrix) -> Iterator[Ruler]:
+    """A ruler for these queries that, for a Python function, calls it and raises its errors."""
+    function = metric.function
+    if function is None or not is_interpreted(metric, is_sparse(stored)):
+        yield ruler
+        return
+    errors: list[BaseException] = []
+
+    @callables.Callback
+    def callback(query: int, places: Any, distances: Any, count: int) -> bool:
+        try:
+            for index in range(count):
+                pair = _row(queries, query), _row(stored, places[index])
+                distances[index] = np.asarray(function(*pair, **metric.keywords), float).item()
+                if math.isnan(distances[index]):
+                    raise ValueError(callables.NOT_A_NUMBER)
+        except BaseException as error:
+            errors.append(error)
+        return bool(errors)
+
+    address = np.array([ctypes.cast(callback, ctypes.c_void_p).value], np.int64)
+    try:
+        yield ruler._replace(params=address.view(np.float64))
+    except callables.CallbackError:
+        raise errors[0] from None

@@ -1,0 +1,185 @@
+"""An index's state: immutable segments, merged as in a binary counter so that adding is cheap."""
+
+import sys
+import threading
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nearkin.search import planner
+from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.engines.base import Engine, Request
+from nearkin.search.planner import Demand, Settings
+from nearkin.search.rulers import NO_INT64
+
+_NEVER = np.iinfo(np.int64).max
+_SIZE_RATIO = 4  # a segment joins the one before it unless that is this many times larger
+_MOST_REMOVED_SHARE = 0.25
+_REVIEW_GROWTH = 2
+
+
+class Choice:
+    """The engine for a segment's rows, which is swapped for a faster one as queries justify it."""
+
+    def __init__(self, settings: Settings, engine: Engine) -> None:
+        self.engine = engine
+        self.asked = 0.0
+        self.next_review = 1.0 if planner.is_open(settings, engine) else np.inf
+        self._turn = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_turn"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _turn=threading.Lock())
+
+    def engine_for(self, settings: Settings, request: Request, count: float) -> Engine:
+        self.asked += count
+        # While one thread prepares, the others keep using the engine that is there.
+        if self.asked >= self.next_review and self._turn.acquire(blocking=False):
+            try:
+                if planner.is_open(settings, self.engine):
+                    self.engine = planner.review(settings, self.engine, Demand(self.asked, request))
+                is_open = planner.is_open(settings, self.engine)
+                self.next_review = self.asked * _REVIEW_GROWTH if is_open else np.inf
+            finally:
+                self._turn.release()
+        return self.engine
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Rows with ascending numbers.
+
+    ``removed_at`` is shared with later states, which mark rows in it with their own, higher
+    versions. A state ignores those marks, so removing a row copies nothing.
+    """
+
+    choice: Choice
+    first: int
+    numbers: Array | None = None  # None when they count up from ``first``
+    removed_at: Array = field(default_factory=lambda: NO_INT64)
+    removed: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.choice.engine.size
+
+    @property
+    def live(self) -> int:
+        return self.size - self.removed
+
+    def renumber(self, rows: Array) -> None:
+        """Turn the engine's rows into the index's numbers, in place; -1 stays."""
+        if self.numbers is not None:
+            np.copyto(rows, self.numbers[rows], where=rows >= 0)
+        elif self.first:
+            np.add(rows, self.first, out=rows, where=rows >= 0)
+
+    def find(self, numbers: Array, version: int) -> Array:
+        """The engine's row for each number, or -1."""
+        if self.numbers is None:
+            rows = np.clip(numbers - self.first, 0, self.size - 1)
+            is_here = rows + self.first == numbers
+        else:
+            rows = np.minimum(np.searchsorted(self.numbers, numbers), self.size - 1)
+            is_here = self.numbers[rows] == numbers
+        if self.removed:
+            is_here &= self.removed_at[rows] > version
+        return np.where(is_here, rows, -1)
+
+    def contents(self, version: int) -> tuple[Matrix, Array]:
+        """The live rows and their numbers."""
+        rows = self.choice.engine.rows()
+        numbers = self.first + np.arange(self.size) if self.numbers is None else self.numbers
+        if not self.removed:
+            return rows, numbers
+        kept = np.flatnonzero(self.removed_at > version)
+        return rows[kept], numbers[kept]
+
+
+def _join(pieces: list[tuple[Matrix, Array]]) -> tuple[Matrix, Array]:
+    if len(pieces) == 1:
+        return pieces[0]
+    rows, numbers = zip(*pieces, strict=True)
+    stack = sys.modules["scipy.sparse"].vstack if is_sparse(rows[0]) else np.concatenate
+    return stack(rows), np.concatenate(numbers)
+
+
+def _segment(settings: Settings, rows: Matrix, numbers: Array | range, is_own: bool) -> Segment:
+    choice = Choice(settings, planner.first_engine(settings, rows, is_own))
+    first, last = int(numbers[0]), int(numbers[-1])
+    return Segment(choice, first, None if last - first < len(numbers) else np.asarray(numbers))
+
+
+@dataclass(frozen=True)
+class State:
+    settings: Settings
+    segments: tuple[Segment, ...] = ()
+    next_number: int = 0
+    live: int = 0
+    version: int = 0
+
+    @cached_property
+    def plain_choice(self) -> Choice | None:
+        """The only segment's choice, if its engine's rows are the index's, number for number."""
+        is_plain = len(self.segments) == 1 and self.live == self.next_number
+        return self.segments[0].choice if is_plain else None
+
+    def contents(self) -> tuple[Matrix, Array]:
+        return _join([segment.contents(self.version) for segment in self.segments])
+
+    def with_rows(self, rows: Matrix) -> "State":
+        count, kept = rows.shape[0], list(self.segments)
+        numbers = range(self.next_number, self.next_number + count)
+        pieces, size = [], count
+        while kept and kept[-1].live < _SIZE_RATIO * size:
+            size += kept[-1].live
+            pieces.insert(0, kept.pop().contents(self.version))
+        if pieces:
+            joined = _join([*pieces, (rows, np.arange(numbers.start, numbers.stop))])
+            kept.append(_segment(self.settings, *joined, is_own=True))
+        else:
+            kept.append(_segment(self.settings, rows, numbers, is_own=False))
+        return State(self.settings, tuple(kept), numbers.stop, self.live + count, self.version)
+
+    def without(self, numbers: Array) -> "State":
+        """Remove rows, given by distinct numbers."""
+        found = [segment.find(numbers, self.version) for segment in self.segments]
+        is_known = np.any([np.zeros(len(numbers), bool), *(rows >= 0 for rows in found)], axis=0)
+        if not is_known.all():
+            raise ValueError(f"rows: there is no row {numbers[is_known.argmin()]} in the index")
+        kept, marks = [], []
+        for segment, rows in zip(self.segments, (rows[rows >= 0] for rows in found), strict=True):
+            removed = segment.removed + len(rows)
+            if not len(rows):
+                kept.append(segment)
+            elif removed <= _MOST_REMOVED_SHARE * segment.size:
+                removed_at = segment.removed_at if segment.removed else np.full(segment.size, _NEVER)
+                kept.append(replace(segment, removed_at=removed_at, removed=removed))
+                marks.append((removed_at, rows))
+            elif removed < segment.size:
+                values, known = segment.contents(self.version)
+                stay = np.flatnonzero(~np.isin(known, numbers))
+                kept.append(_segment(self.settings, values[stay], known[stay], is_own=True))
+        # Marked last, so that a failed rebuild leaves nothing behind.
+        for removed_at, rows in marks:
+            removed_at[rows] = self.version + 1
+        live = self.live - len(numbers)
+        return State(self.settings, tuple(kept), self.next_number, live, self.version + 1)
+
+    def rebuilt(self, settings: Settings) -> "State":
+        """The same rows as one segment, under new settings."""
+        segments = (_segment(settings, *self.contents(), is_own=True),) if self.live else ()
+        return replace(self, settings=settings, segments=segments)
+
+    def detached(self) -> "State":
+        """A state that shares no removal marks with this one."""
+
+        def detach(segment: Segment) -> Segment:
+            marks = np.where(segment.removed_at <= self.version, segment.removed_at, _NEVER)
+            return replace(segment, removed_at=marks)
+
+        return replace(self, segments=tuple(map(detach, self.segments)))

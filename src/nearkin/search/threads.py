@@ -1,0 +1,113 @@
+"""One pool of threads for all kernels, and how many of them a job may use."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from numbers import Integral
+from typing import Any, TypeVar
+
+# A long task is a generator that yields about every 100 ms, so that it can be stopped.
+Task = Callable[[], Iterator[None] | None]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Waking a thread costs about as much as this many processor cycles of work.
+CYCLES_PER_THREAD = 250_000
+_MOST_THREADS = 1024
+
+
+@cache
+def _executor() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="nearkin")
+
+
+@cache
+def _usable_cores() -> int:
+    # joblib knows about affinity and container quotas, but is slow to import.
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+
+
+def check_n_jobs(n_jobs: Any) -> int | None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}")
+    return None if n_jobs is None else int(n_jobs)
+
+
+def thread_count(n_jobs: int | None, cycles: float = float("inf")) -> int:
+    """The threads to use for about this much work. Negative ``n_jobs`` count back, as in joblib."""
+    if cycles < 2 * CYCLES_PER_THREAD:
+        return 1
+    if n_jobs is None or n_jobs < 0:
+        cores = _usable_cores()
+        with suppress(KeyError, ValueError):
+            cores = min(cores, int(os.environ["OMP_NUM_THREADS"].split(",")[0]))
+        n_jobs = cores + 1 + (n_jobs or -1)
+    return max(1, int(min(n_jobs, _MOST_THREADS, cycles / CYCLES_PER_THREAD)))
+
+
+def run(tasks: Sequence[Task], threads: int) -> None:
+    """Run the tasks here and on up to ``threads - 1`` helpers. An error or Ctrl-C stops them all."""
+    queue, stopped = iter(tasks), False
+    turn = threading.Lock()
+
+    def work() -> None:
+        nonlocal stopped
+        try:
+            while not stopped:
+                with turn:
+                    task = next(queue, None)
+                if task is None:
+                    return
+                for _ in task() or ():
+                    if stopped:
+                        return
+        except BaseException:
+            stopped = True
+            raise
+
+    helpers: list[Future[None]] = []
+    try:
+        # Once the interpreter is exiting no thread can start, and the caller works alone.
+        with suppress(RuntimeError):
+            for _ in range(min(threads, len(tasks)) - 1):
+                helpers.append(_executor().submit(work))
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    finally:
+        stopped = True
+
+
+def map_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> list[Result]:
+    results: dict[int, Result] = {}
+
+    def keep(index: int, item: Item) -> None:
+        results[index] = function(item)
+
+    run([partial(keep, *entry) for entry in enumerate(items)], threads)
+    return [results[index] for index in range(len(results))]
+
+
+def blocks(count: int, size: int, start: int = 0) -> list[slice]:
+    """Cut ``range(start, count)`` into slices of at most ``size``."""
+    size = max(size, 1)
+    return [slice(first, min(first + size, count)) for first in range(start, count, size)]
+
+
+def shares(count: int, threads: int, most: int, multiple: int = 1) -> list[slice]:
+    """Cut ``range(count)`` into slices of about ``most`` at the most, equally many per thread."""
+    pieces = threads * max(-(-count // (threads * max(most, 1))), 1)
+    return blocks(count, -(-count // (pieces * multiple)) * multiple)

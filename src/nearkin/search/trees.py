@@ -1,0 +1,105 @@
+"""``KDTree`` and ``BallTree``, with scikit-learn's signatures."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.index import Index
+from nearkin.search.metrics import NAMES
+
+
+def _as_table(points: Any) -> tuple[Any, tuple[int, ...] | None]:
+    """Queries may have any number of leading axes; also returns those, if there are several."""
+    if getattr(points, "ndim", 2) <= 2:
+        return points, None
+    return np.reshape(points, (-1, points.shape[-1])), points.shape[:-1]
+
+
+class _Tree(Index):
+    valid_metrics: ClassVar[list[str]]
+    _algorithm: ClassVar[str]
+
+    def __init__(
+        self,
+        X: Any,
+        leaf_size: int | None = None,
+        metric: Any = "minkowski",
+        *,
+        n_jobs: int | None = None,
+        **metric_params: Any,
+    ) -> None:
+        if is_sparse(X):
+            raise TypeError("Sparse data was passed, but dense data is required. Use nearkin.Index.")
+        super().__init__(
+            X, metric, algorithm=self._algorithm, leaf_size=leaf_size, n_jobs=n_jobs, **metric_params
+        )
+
+    @property
+    def data(self) -> Matrix:
+        """A copy of the rows."""
+        return self.rows()[0]
+
+    def query(  # type: ignore[override]
+        self,
+        X: Any,
+        k: int = 1,
+        return_distance: bool = True,
+        dualtree: bool = False,
+        breadth_first: bool = False,
+        sort_results: bool = True,
+    ) -> Any:
+        """Find the k nearest rows: (distances, indices), or without ``return_distance`` the indices.
+
+        The last three arguments choose a strategy in scikit-learn, and cannot change an answer
+        here. Results are always sorted.
+        """
+        table, shape = _as_table(X)
+        distances, indices = super().query(table, k)
+        if shape:
+            distances, indices = distances.reshape(*shape, k), indices.reshape(*shape, k)
+        return (distances, indices) if return_distance else indices
+
+    def query_radius(  # type: ignore[override]
+        self,
+        X: Any,
+        r: Any,
+        return_distance: bool = False,
+        count_only: bool = False,
+        sort_results: bool = False,
+    ) -> Any:
+        """As ``Index.query_radius``."""
+        table, shape = _as_table(X)
+        radii: Array = np.ravel(r) if shape else r
+        found = super().query_radius(table, radii, return_distance, count_only, sort_results)
+        if not shape:
+            return found
+        return tuple(part.reshape(shape) for part in found) if return_distance else found.reshape(shape)
+
+
+class KDTree(_Tree):
+    """An ``Index`` that is always a kd-tree, as a drop-in for ``sklearn.neighbors.KDTree``.
+
+    Examples
+    --------
+    >>> from nearkin import KDTree
+    >>> KDTree([[2, 3], [5, 4], [9, 6]]).query([[5, 5]], k=2, return_distance=False)
+    array([[1, 0]])
+    """
+
+    _algorithm = "kd_tree"
+    valid_metrics: ClassVar[list[str]] = (
+        "euclidean l2 minkowski p manhattan cityblock l1 chebyshev infinity sqeuclidean "
+        "seuclidean mahalanobis cosine correlation haversine"
+    ).split()
+
+
+class BallTree(_Tree):
+    """An ``Index`` that is a ball tree, as a drop-in for ``sklearn.neighbors.BallTree``.
+
+    A callable metric must obey the triangle inequality. Named metrics that do not, such as
+    Bray-Curtis and Dice, are scanned, because a tree would miss neighbours.
+    """
+
+    _algorithm = "ball_tree"
+    valid_metrics: ClassVar[list[str]] = [name for name in NAMES if name != "precomputed"]
