@@ -19,7 +19,7 @@ from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import bits, lane_numbers, load, lowest_bit, sqrt, store
 from nearkin.kernels.metrics import HUGE, TINY, out_of_range
 from nearkin.kernels.rows import BATCH, Rows, Ruler, measure
-from nearkin.kernels.sorting import LANES, Pairs, pairs_part, sort_first
+from nearkin.kernels.sorting import LANES, Pairs, move_first_to_front, pairs_part, sort_first
 
 # What a traversal's keys are: only bounds, the exact function's sum of squares, or its value.
 BOUNDS, SUMS, DISTANCES = range(3)
@@ -42,6 +42,7 @@ POOL = np.dtype(
         ("worst", np.float64),  # the radius, or the k-th distance once there is one
         ("worst_row", np.int64),
         ("limit", np.float64),
+        ("inside", np.float64),  # keys below this need only be counted
         ("scale", np.float64),  # from the filter space to the traversal's units
         ("slack", np.float64),  # this query's rounding error, in those units
     ],
@@ -137,6 +138,19 @@ def open_pool(job: Job, pool: Any, query: int, scale: float, slack: float) -> No
 
 
 @inline
+def count_inside(job: Job, pool: Any) -> None:
+    """When pairs are only being counted, let the traversal count those well within the radius."""
+    source, sink = job.source, job.sink
+    pool.inside = 0.0
+    if job.ask.k or source.keys == BOUNDS or len(source.removed_at):
+        return
+    if not len(sink.rows) or sink.owners[len(sink.owners) - 1] > len(sink.rows):
+        radius = min(pool.worst * pool.worst if source.keys == SUMS else pool.worst, HUGE)
+        pool.inside = radius * (1 - 2.0**-28) - TINY
+        pool.found -= (pool.inside > 0) & (pool.skip >= 0)  # the query's own row, at 0
+
+
+@inline
 def guess_limit(job: Job, pool: Any, limit: float) -> None:
     if limit < pool.limit:
         pool.limit, pool.trigger = limit, 2 * job.ask.k + _PATIENCE
@@ -210,7 +224,9 @@ def _keep_all(sink: Sink, pool: Any, pairs: Pairs, count: int) -> None:
 @inline
 def _keep_first(job: Job, pool: Any, pairs: Pairs, count: int, rank: int, spare: Pairs) -> None:
     k = job.ask.k
-    if count > max(pool.settled, 1):
+    if k == 1:
+        move_first_to_front(pairs, count)
+    elif count > pool.settled:
         sort_first(pairs, count, k, spare)
     pool.settled = min(count, k)
     if count >= k:

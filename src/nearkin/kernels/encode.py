@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from nearkin.kernels.machine.compiler import inline, kernel
+from nearkin.kernels.machine.compiler import auto_vectorised, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import (
     convert,
@@ -35,7 +35,7 @@ _FLOAT32_ERROR = 2.0**-22  # the rounding of a point to float32, with room to sp
 _ERROR_FLOOR = 2.0**-50  # covers everything that underflows
 
 
-@kernel
+@auto_vectorised
 def centre_points(
     points: Span, centre: Span, scale: float, centred: Span, facts: Span
 ) -> None:
@@ -110,7 +110,7 @@ def interleave(codes: Span, stride: int, steps: int, lanes: int, strips: Span) -
             strips[start + step * lanes] = source[step]
 
 
-@kernel
+@auto_vectorised
 def unit_rows(rows: Span, width: int, is_centred: bool, units: Span) -> None:
     """Scale each row to length 1, after centring it as the correlation distance does."""
     tail = scratch(np.float64, LANES)

@@ -6,13 +6,16 @@ import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline
 from nearkin.kernels.machine.spans import Span, part, scratch
-from nearkin.kernels.machine.vectors import convert, full, load, store
+from nearkin.kernels.machine.vectors import convert, full, lane_numbers, largest, load, maximum, minimum, select, smallest, store
 
 # Lists are read in whole vectors, so they need this much room past their end.
 LANES = 8
-_MOST_RANKED = 48
-_MOST_RANKED_IN_BUCKET = 128
-_PAIRS_PER_BUCKET = 5
+_HALF = LANES // 2
+_MOST_RANKED = 256  # a tag is a level of the key, times this, plus the pair's index
+_TAG_LEVELS = 2.0**22
+_RANK_ROOM = _MOST_RANKED + 3 * LANES
+_MOST_UNBUCKETED = 168
+_PAIRS_PER_BUCKET = 32
 _MOST_BUCKETS = 2048
 
 
@@ -26,44 +29,71 @@ def pairs_part(pairs: Pairs, start: int, length: int) -> Pairs:
     return Pairs(part(pairs.keys, start, length), part(pairs.items, start, length))
 
 
-@helper
-def _rank_sort(source: Pairs, start: int, stop: int, target: Pairs) -> None:
-    """Place each pair by counting those before it."""
-    places = scratch(np.int64, LANES)
-    for first in range(start, stop, LANES):
-        keys, items = load(source.keys, first, LANES), load(source.items, first, LANES)
-        place = full(start, np.int64, LANES)
-        for other in range(start, stop):
-            key = source.keys[other]
-            place -= convert((keys > key) | ((keys == key) & (items > source.items[other])), np.int64)
-        store(places, 0, place)
-        for lane in range(min(LANES, stop - first)):
-            target.keys[places[lane]] = source.keys[first + lane]
-            target.items[places[lane]] = source.items[first + lane]
+@inline
+def _is_before(key: float, item: int, other_key: float, other_item: int) -> bool:
+    return (key < other_key) | ((key == other_key) & (item < other_item))
+
+
+@inline
+def _key_range(keys: Span, count: int) -> tuple[float, float]:
+    is_listed = lane_numbers(np.float64, _HALF) < count
+    low = high = select(is_listed, load(keys, 0, _HALF), keys[0])
+    for first in range(count - _HALF, 0, -_HALF):
+        low, high = minimum(low, load(keys, first, _HALF)), maximum(high, load(keys, first, _HALF))
+    return smallest(low), largest(high)
 
 
 @helper
-def _heap_sort(source: Pairs, start: int, stop: int, target: Pairs) -> None:
+def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
+    """Place each pair by counting the smaller 32-bit tags, then mend what the tags merged."""
+    tags, places = scratch(np.int32, _RANK_ROOM), scratch(np.int32, _RANK_ROOM)
+    low, high = _key_range(source.keys, count)
+    scale = _TAG_LEVELS / (high - low)
+    for first in range(0, count, LANES):
+        levels = minimum(maximum((load(source.keys, first, LANES) - low) * scale, 0.0), _TAG_LEVELS)
+        indices = lane_numbers(np.int32, LANES) + first
+        store(tags, first, convert(levels, np.int32) * _MOST_RANKED + indices)
+    for first in range(0, count, 3 * LANES):
+        one, two = load(tags, first, LANES), load(tags, first + LANES, LANES)
+        three = load(tags, first + 2 * LANES, LANES)
+        below_one = below_two = below_three = full(0, np.int32, LANES)
+        for other in range(count):
+            below_one -= convert(one > tags[other], np.int32)
+            below_two -= convert(two > tags[other], np.int32)
+            below_three -= convert(three > tags[other], np.int32)
+        store(places, first, below_one)
+        store(places, first + LANES, below_two)
+        store(places, first + 2 * LANES, below_three)
+    for index in range(count):
+        target.keys[places[index]], target.items[places[index]] = source.keys[index], source.items[index]
+    for index in range(1, count):
+        key, item, hole = target.keys[index], target.items[index], index
+        if target.keys[index - 1] < key:
+            continue
+        while hole and _is_before(key, item, target.keys[hole - 1], target.items[hole - 1]):
+            target.keys[hole], target.items[hole] = target.keys[hole - 1], target.items[hole - 1]
+            hole -= 1
+        target.keys[hole], target.items[hole] = key, item
+
+
+@helper
+def _heap_sort(source: Pairs, count: int, target: Pairs) -> None:
     """The fallback for a crowded bucket. ``source`` serves as the heap."""
-    size = stop - start
-    keys, items = pairs_part(source, start, size)
-    unordered = size // 2
+    (keys, items), size, unordered = source, count, count // 2
     while size > 0:
         if unordered > 0:
             unordered -= 1
             key, item = keys[unordered], items[unordered]
         else:
-            target.keys[stop - size], target.items[stop - size] = keys[0], items[0]
+            target.keys[count - size], target.items[count - size] = keys[0], items[0]
             size -= 1
             key, item = keys[size], items[size]
         hole = unordered
         while 2 * hole + 1 < size:
             child = 2 * hole + 1
             other = min(child + 1, size - 1)
-            child += (keys[other] < keys[child]) | (
-                (keys[other] == keys[child]) & (items[other] < items[child])
-            )
-            if (key < keys[child]) | ((key == keys[child]) & (item < items[child])):
+            child += _is_before(keys[other], items[other], keys[child], items[child])
+            if _is_before(key, item, keys[child], items[child]):
                 break
             keys[hole], items[hole] = keys[child], items[child]
             hole = child
@@ -73,10 +103,7 @@ def _heap_sort(source: Pairs, start: int, stop: int, target: Pairs) -> None:
 @helper
 def _distribute(source: Pairs, count: int, target: Pairs, ends: Span) -> None:
     """Deal the pairs into buckets of equal key range, and record where each ends."""
-    low = high = source.keys[0]
-    for index in range(count):
-        key = source.keys[index]
-        low, high = (key if key < low else low), (key if key > high else high)
+    low, high = _key_range(source.keys, count)
     scale = (len(ends) - 0.5) / (high - low)
     usable = 0 < scale < np.inf
     for bucket in range(len(ends)):
@@ -93,14 +120,24 @@ def _distribute(source: Pairs, count: int, target: Pairs, ends: Span) -> None:
         ends[bucket] = place + 1
 
 
+@inline
+def move_first_to_front(pairs: Pairs, count: int) -> None:
+    key, item = pairs.keys[0], pairs.items[0]
+    for index in range(1, count):
+        is_before = _is_before(pairs.keys[index], pairs.items[index], key, item)
+        item += (pairs.items[index] - item) * is_before
+        key = pairs.keys[index] if pairs.keys[index] < key else key
+    pairs.keys[0], pairs.items[0] = key, item
+
+
 @helper
 def sort_first(pairs: Pairs, count: int, wanted: int, spare: Pairs) -> None:
     """Put the first ``wanted`` of ``count`` pairs in order at the front; the rest may be lost."""
-    if count <= _MOST_RANKED:
+    if count <= _MOST_UNBUCKETED:
         for start in range(0, count, LANES):
             store(spare.keys, start, load(pairs.keys, start, LANES))
             store(spare.items, start, load(pairs.items, start, LANES))
-        _rank_sort(spare, 0, count, pairs)
+        _rank_sort(spare, count, pairs)
         return
     buckets = min(count // _PAIRS_PER_BUCKET, _MOST_BUCKETS)
     ends = part(scratch(np.int64, _MOST_BUCKETS), 0, buckets)
@@ -108,10 +145,12 @@ def sort_first(pairs: Pairs, count: int, wanted: int, spare: Pairs) -> None:
     start = 0
     for bucket in range(buckets):
         stop = ends[bucket]
-        if stop - start <= _MOST_RANKED_IN_BUCKET:
-            _rank_sort(spare, start, stop, pairs)
-        else:
-            _heap_sort(spare, start, stop, pairs)
+        size = stop - start
+        source, target = pairs_part(spare, start, size + LANES), pairs_part(pairs, start, size)
+        if size > _MOST_RANKED:
+            _heap_sort(source, size, target)
+        elif size:
+            _rank_sort(source, size, target)
         if stop >= wanted:
             break
         start = stop

@@ -31,14 +31,33 @@ class Tree(NamedTuple):
     bounds: Span
 
 
+class Queue(NamedTuple):
+    """Queries to answer, each near the one before."""
+
+    points: Span  # all the request's queries, in the filter space
+    slacks: Span
+    order: Span  # int32
+    cell_sizes: Span  # uint8; where a cell that shares a shortlist starts, its size. May be empty.
+
+
 @inline
 def tree_column(tree: Tree, axis: int) -> Span:
     return part(tree.points, axis * tree.stride, tree.stride)
 
 
 @inline
+def slot_of(node: int, child: int) -> int:
+    return node * 4 * FAN_OUT + child
+
+
+@inline
+def link(tree: Tree, slot: int, field: int) -> int:
+    return tree.links[slot + field * FAN_OUT]
+
+
+@inline
 def links_of(tree: Tree, node: int, field: int) -> Span:
-    return part(tree.links, (node * 4 + field) * FAN_OUT, FAN_OUT)
+    return part(tree.links, slot_of(node, 0) + field * FAN_OUT, FAN_OUT)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""How near a query can be to what lies in a node's children: boxes, balls, and pivot balls.
+"""How near a query is to a leaf's points, and can be to a node's boxes, balls or pivot balls.
 
 Each gap function returns, for all children at once, a lower bound on the keys inside them.
 """
@@ -30,7 +30,7 @@ from nearkin.kernels.machine.vectors import (
 from nearkin.kernels.metrics import HUGE
 from nearkin.kernels.norms import STEPS
 from nearkin.kernels.rows import BATCH, Rows, Ruler, measure
-from nearkin.kernels.tree import FAN_OUT, START, STOP, Tree, bounds_of, links_of, tree_column
+from nearkin.kernels.tree import FAN_OUT, LEAF_LANES, START, STOP, Tree, bounds_of, links_of, tree_column
 
 # Radii grow and centre distances shrink by this much. It covers storing a radius as float32, the
 # rounding of any sum, and a user's metric that works in float32.
@@ -42,6 +42,21 @@ _FLOAT32_FLOOR = 2.0**-126
 @inline
 def _side(tree: Tree, node: int, side: int) -> Vector:
     return convert(load(bounds_of(tree, node), side * FAN_OUT, FAN_OUT), np.float64)
+
+
+@cache
+def leaf_keys(norm: str) -> Callable[..., Vector]:
+    step = STEPS[norm]
+
+    @inline
+    def keys(tree: Tree, first: int, point: Span) -> Vector:
+        so_far = full(0.0, np.float64, LEAF_LANES)
+        for axis in range(tree.width):
+            values = convert(load(tree_column(tree, axis), first, LEAF_LANES), np.float64)
+            so_far = step(so_far, values - point[axis])
+        return so_far
+
+    return keys
 
 
 @cache
@@ -57,6 +72,22 @@ def box_gaps(norm: str) -> Callable[..., Vector]:
             nearest = maximum(_side(tree, node, axis), point[axis])
             nearest = minimum(_side(tree, node, tree.width + axis), nearest)
             so_far = step(so_far, nearest - point[axis])
+        return so_far
+
+    return gaps
+
+
+@cache
+def box_to_box_gaps(norm: str) -> Callable[..., Vector]:
+    step = STEPS[norm]
+
+    @inline
+    def gaps(tree: Tree, node: int, corners: Span, job: Job, query: int) -> Vector:
+        so_far, width = full(0.0, np.float64, FAN_OUT), tree.width
+        for axis in range(width):
+            above = _side(tree, node, axis) - corners[width + axis]
+            below = corners[axis] - _side(tree, node, width + axis)
+            so_far = step(so_far, maximum(maximum(above, below), 0.0))
         return so_far
 
     return gaps

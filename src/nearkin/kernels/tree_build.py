@@ -1,13 +1,11 @@
 """Building a tree: midpoint splits of tight boxes, or median splits where those are lopsided."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
-    bits,
+    bits_below,
     count_bits,
     lane_numbers,
     largest,
@@ -15,6 +13,7 @@ from nearkin.kernels.machine.vectors import (
     maximum,
     minimum,
     select,
+    set_lanes,
     smallest,
     store,
 )
@@ -32,26 +31,14 @@ from nearkin.kernels.tree import (
     tree_column,
 )
 
-# One call builds at most this many levels; what is left stays in large leaves.
-LEVELS_PER_CALL = 24
 _LANES = 8
 _LOPSIDED = 12  # a side with under this fraction of the rows
 _SAMPLES = 15
-_LEAVES_PER_NODE = 5  # a part this large makes a well-filled node of its own
-
-# For each 8-bit mask, its set lanes first.
-_LANES_BY_MASK = np.argsort(
-    ~np.arange(256)[:, None] >> np.arange(_LANES) & 1, axis=1, kind="stable"
-).astype(np.int32)
+_LEAVES_PER_NODE = 6  # this many full leaves' rows usually split into one node's worth
 
 
-class Workspace(NamedTuple):
-    lanes_by_mask: Span
-    misplaced: Span
-
-
-def new_workspace(count: int) -> Workspace:
-    return Workspace(_LANES_BY_MASK, np.empty(count + 4 * _LANES, np.int32))
+def new_workspace(count: int) -> Span:
+    return np.empty(count + 4 * _LANES, np.int32)
 
 
 @inline
@@ -84,7 +71,7 @@ def _first_bits(count: int) -> int:
 def _count_below(values: Span, start: int, stop: int, split: float) -> int:
     count = 0
     for first in range(start, stop, _LANES):
-        count += count_bits(bits(load(values, first, _LANES) < split) & _first_bits(stop - first))
+        count += count_bits(bits_below(load(values, first, _LANES), split) & _first_bits(stop - first))
     return count
 
 
@@ -110,13 +97,13 @@ def _median_split(values: Span, start: int, stop: int) -> float:
 
 @helper
 def _list_misplaced(
-    values: Span, start: int, stop: int, split: float, flip: int, table: Span, places: Span
+    values: Span, start: int, stop: int, split: float, flip: int, places: Span
 ) -> int:
     """List the places below ``split``, or with ``flip`` set the others, without branching."""
     count = 0
     for first in range(start, stop, _LANES):
-        marks = (bits(load(values, first, _LANES) < split) ^ flip) & _first_bits(stop - first)
-        store(places, count, load(table, marks * _LANES, _LANES) + first)
+        marks = (bits_below(load(values, first, _LANES), split) ^ flip) & _first_bits(stop - first)
+        store(places, count, set_lanes(marks) + first)
         count += count_bits(marks)
     return count
 
@@ -129,7 +116,7 @@ def _swap(values: Span, left: Span, right: Span, count: int) -> None:
 
 
 @inline
-def _split(tree: Tree, node: int, child: int, work: Workspace) -> int:
+def _split(tree: Tree, node: int, child: int, work: Span) -> int:
     """Partition a child along its widest axis, and return where the upper side starts."""
     start, stop = links_of(tree, node, START)[child], links_of(tree, node, STOP)[child]
     box, widest, widest_extent = bounds_of(tree, node), 0, 0.0
@@ -143,10 +130,10 @@ def _split(tree: Tree, node: int, child: int, work: Workspace) -> int:
     if min(below, size - below) * _LOPSIDED < size:
         split = _median_split(values, start, stop)
         below = _count_below(values, start, stop, split)
-    middle, half = start + below, len(work.misplaced) // 2
-    left, right = part(work.misplaced, 0, half), part(work.misplaced, half, half)
-    count = _list_misplaced(values, start, middle, split, 0xFF, work.lanes_by_mask, left)
-    _list_misplaced(values, middle, stop, split, 0, work.lanes_by_mask, right)
+    middle, half = start + below, len(work) // 2
+    left, right = part(work, 0, half), part(work, half, half)
+    count = _list_misplaced(values, start, middle, split, 0xFF, left)
+    _list_misplaced(values, middle, stop, split, 0, right)
     for axis in range(tree.width):
         _swap(tree_column(tree, axis), left, right, count)
     _swap(tree.rows, left, right, count)
@@ -154,12 +141,13 @@ def _split(tree: Tree, node: int, child: int, work: Workspace) -> int:
 
 
 @inline
-def _fill_node(tree: Tree, node: int, leaf_size: int, work: Workspace) -> int:
+def _fill_node(tree: Tree, node: int, leaf_size: int, work: Span) -> int:
     """Split a node's only child, then always its largest; return the number of children."""
     starts, stops = links_of(tree, node, START), links_of(tree, node, STOP)
-    small = leaf_size * _LEAVES_PER_NODE
-    if stops[0] - starts[0] <= small:
-        small = leaf_size
+    # Stopping at the size of a full subtree leaves the spare room in the few nodes near the root.
+    small, larger = leaf_size, leaf_size * _LEAVES_PER_NODE
+    while larger < stops[0] - starts[0]:
+        small, larger = larger, larger * FAN_OUT
     for count in range(1, FAN_OUT):
         child, size = -1, small
         for other in range(count):
@@ -174,8 +162,8 @@ def _fill_node(tree: Tree, node: int, leaf_size: int, work: Workspace) -> int:
 
 
 @kernel
-def grow(tree: Tree, start: int, stop: int, leaf_size: int, work: Workspace) -> int:
-    """Build a tree over a range of places, level by level, into zeroed links.
+def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: Span) -> int:
+    """Build up to ``levels`` of a tree over a range of places, into zeroed links.
 
     Returns the number of nodes, or 0 if there was no room for them.
     """
@@ -187,8 +175,8 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, work: Workspace) -> 
         for child in range(_fill_node(tree, node, leaf_size, work)):
             start, stop = links_of(tree, node, START)[child], links_of(tree, node, STOP)[child]
             links_of(tree, node, FIRST_ROW)[child] = _extent(tree.rows, start, stop)[0]
-            is_final = links_of(tree, node, CHILD)[child] == EQUAL_LEAF or level == LEVELS_PER_CALL
-            if stop - start <= leaf_size or is_final:
+            is_final = links_of(tree, node, CHILD)[child] == EQUAL_LEAF or level == levels
+            if stop - start <= leaf_size + leaf_size // 2 or is_final:
                 continue
             if (nodes + 1) * 4 * FAN_OUT > len(tree.links):
                 return 0

@@ -1,9 +1,14 @@
-"""One traversal for every tree, norm and collector: always the nearest unvisited child first."""
+"""The traversal of every tree, for every norm and collector.
+
+With a limit in hand, from a radius or guessed from the queries before, a **sweep** lists the leaves
+within it. With no limit, or too many leaves within it, a **descent** always takes the nearest
+unvisited child next, and lowers the limit as it goes.
+"""
 
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +18,7 @@ from nearkin.kernels.collect import (
     Job,
     Pools,
     close,
+    count_inside,
     guess_limit,
     is_removed,
     key_limit,
@@ -20,11 +26,13 @@ from nearkin.kernels.collect import (
     open_pool,
     settle,
 )
-from nearkin.kernels.machine.compiler import Kernel, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, scratch
+from nearkin.kernels.machine.compiler import Kernel, helper, inline, kernel
+from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import (
     Vector,
-    bits,
+    bits_above,
+    bits_at_most,
+    bits_below,
     convert,
     count_bits,
     full,
@@ -33,7 +41,9 @@ from nearkin.kernels.machine.vectors import (
     lowest_bit,
     minimum,
     prefetch,
+    prefetch_to_write,
     select,
+    set_lanes,
     smallest,
     store,
 )
@@ -48,33 +58,29 @@ from nearkin.kernels.tree import (
     MOST_LEVELS,
     START,
     STOP,
+    Queue,
     Tree,
+    link,
     links_of,
+    slot_of,
     tree_column,
 )
-from nearkin.kernels.tree_bounds import ball_gaps, box_gaps, pivot_gaps
+from nearkin.kernels.tree_bounds import ball_gaps, box_gaps, box_to_box_gaps, leaf_keys, pivot_gaps
+from nearkin.kernels.tree_sweep import LISTED_SIDES, MOST_LISTED, MOST_SWEPT, SWEEP_ROOM, Shortlist, picker, shortlister, sweeper
 
 _STACK_SIZE = MOST_LEVELS * FAN_OUT
 _LOOK_AHEAD = 4
-_ROUNDING = 2.0**-28  # more than the relative error of any sum
+_BLOCKS = 8
+_BLOCK_KEYS = _BLOCKS * LEAF_LANES
+_SHORTLIST_MARGIN = 1.5
+_UNUSUAL = 4  # times the usual steps, at which a sweep gives up
+_SECOND_GUESSES = 2
+_MEMORY = 0.25
+_FORGET = 8.0
 # The guessed limit is the recent queries' typical one times a margin, which these steps steer
 # until about one guess in twelve is too small.
 _MARGIN_AFTER_MISS, _MARGIN_AFTER_HIT = 1.024, 0.998
 _LEAST_MARGIN, _MOST_MARGIN = 1.02, 4.0
-
-
-def _leaf_keys(norm: str) -> Callable[..., Vector]:
-    step = STEPS[norm]
-
-    @inline
-    def keys(tree: Tree, first: int, point: Span) -> Vector:
-        so_far = full(0.0, np.float64, LEAF_LANES)
-        for axis in range(tree.width):
-            values = convert(load(tree_column(tree, axis), first, LEAF_LANES), np.float64)
-            so_far = step(so_far, values - point[axis])
-        return so_far
-
-    return keys
 
 
 @inline
@@ -95,38 +101,61 @@ def _loses_ties(job: Job, pool: Any, gap: float, first_row: int) -> bool:
 @inline
 def _end_of_enough(job: Job, start: int, stop: int) -> int:
     """In a leaf of equal rows, only the first k can win, or one more if a row is skipped."""
-    wanted = job.ask.k + 1
+    wanted = job.ask.k + 1 if job.ask.k else stop - start
+    if not len(job.source.removed_at):
+        return min(start + wanted, stop)
     while wanted and start < stop:
         wanted -= not is_removed(job.source, job.source.rows[start])
         start += 1
     return start
 
 
-@inline
-def _surely_inside(job: Job, pool: Any) -> float:
-    """When pairs are only being counted, keys below this need no measuring."""
-    source, sink = job.source, job.sink
-    if job.ask.k or source.keys == BOUNDS or len(source.removed_at):
-        return -np.inf
-    if len(sink.rows) and sink.owners[len(sink.owners) - 1] <= len(sink.rows):
-        return -np.inf
-    inner = min(pool.worst * pool.worst if source.keys == SUMS else pool.worst, HUGE)
-    return inner * (1 - _ROUNDING) - TINY
-
-
-def _walker(gaps_to: Callable[..., Vector], keys_of: Callable[..., Vector]) -> Callable[..., int]:
+def _leaf_reader(keys_of: Callable[..., Vector]) -> Callable[..., int]:
     @inline
-    def walk(tree: Tree, job: Job, pools: Pools, point: Span, is_lone: bool) -> int:
-        """Offer one query every leaf within its limit, and return the number of steps taken."""
-        pool, k = pools.states[0], job.ask.k
+    def read(tree: Tree, job: Job, pools: Pools, point: Span, leaves: Span) -> int:
+        """Offer the rows of the listed leaves, and return the number of blocks read."""
+        pool, keys = pools.states[0], scratch(np.float64, _BLOCK_KEYS)
+        marks, firsts = scratch(np.int64, _BLOCKS), scratch(np.int64, _BLOCKS)
+        taken = first = stop = steps = 0
+        while first < stop or taken < len(leaves):
+            # Keys come first and offers after, so no branch has to wait for the arithmetic.
+            count = 0
+            while count < _BLOCKS and (first < stop or taken < len(leaves)):
+                if first >= stop:
+                    leaf = leaves[taken]
+                    first, stop = link(tree, leaf, START), link(tree, leaf, STOP)
+                    if stop - first > LEAF_LANES and link(tree, leaf, CHILD) == EQUAL_LEAF:
+                        stop = _end_of_enough(job, first, stop)
+                    taken += 1
+                block = keys_of(tree, first, point)
+                store(keys, count * LEAF_LANES, block)
+                marks[count] = bits_at_most(block, pool.limit) & ((1 << min(stop - first, LEAF_LANES)) - 1)
+                firsts[count], first, count = first, first + LEAF_LANES, count + 1
+            for index in range(count):
+                block_keys = part(keys, index * LEAF_LANES, LEAF_LANES)
+                if pool.inside > 0:
+                    counted = bits_below(load(block_keys, 0, LEAF_LANES), pool.inside) & marks[index]
+                    pool.found += count_bits(counted)
+                    marks[index] ^= counted
+                offer_marked(pools, 0, marks[index], block_keys, firsts[index])
+                if pool.count >= pool.trigger:
+                    settle(job, pools, 0, job.ask.k)
+            steps += count
+        return steps
+
+    return read
+
+
+def _descender(gaps_to: Callable[..., Vector], read: Callable[..., int]) -> Callable[..., int]:
+    @helper
+    def descend(tree: Tree, job: Job, pools: Pools, point: Span) -> int:
+        """Offer every leaf within the limit, nearest first, and return the steps."""
+        pool, leaf = pools.states[0], scratch(np.int32, 1)
         nodes, pending = scratch(np.int64, MOST_LEVELS), scratch(np.float64, _STACK_SIZE)
-        keys = scratch(np.float64, LEAF_LANES)
-        inner = _surely_inside(job, pool)
-        pool.found -= (inner > 0) & (pool.skip >= 0)
         depth = node = steps = 0
-        while node >= 0:
+        while True:
             # Infinity marks a child that is unused or already visited.
-            is_used = load(links_of(tree, node, STOP), 0, FAN_OUT) > 0
+            is_used = load(links_of(tree, node, CHILD), 0, FAN_OUT) != 0
             gaps = select(is_used, minimum(gaps_to(tree, node, point, job, pool.query), HUGE), np.inf)
             steps += 1
             while True:
@@ -137,87 +166,83 @@ def _walker(gaps_to: Callable[..., Vector], keys_of: Callable[..., Vector]) -> C
                     depth -= 1
                     node, gaps = nodes[depth], load(pending, depth * FAN_OUT, FAN_OUT)
                     continue
-                child = lowest_bit(bits(gaps == gap))
+                child = lowest_bit(bits_at_most(gaps, gap))
                 gaps = select(lane_numbers(np.int64, FAN_OUT) == child, np.inf, gaps)
-                if _loses_ties(job, pool, gap, links_of(tree, node, FIRST_ROW)[child]):
+                slot = slot_of(node, child)
+                if _loses_ties(job, pool, gap, link(tree, slot, FIRST_ROW)):
                     continue
-                target = links_of(tree, node, CHILD)[child]
-                if target >= 0:
+                if link(tree, slot, CHILD) > 0:
                     break
-                start, stop = links_of(tree, node, START)[child], links_of(tree, node, STOP)[child]
-                if target == EQUAL_LEAF and k:
-                    stop = _end_of_enough(job, start, stop)
-                for first in range(start, stop, LEAF_LANES):
-                    steps += 1
-                    block = keys_of(tree, first, point)
-                    in_leaf = (1 << min(stop - first, LEAF_LANES)) - 1
-                    marks = bits(block <= pool.limit) & in_leaf
-                    if not marks:
-                        continue
-                    if is_lone:
-                        is_inside = lane_numbers(np.int64, LEAF_LANES) < stop - first
-                        nearest = smallest(select(is_inside, block, np.inf))
-                        guess_limit(job, pool, nearest * (1 + 4 * _ROUNDING) + TINY)
-                        marks &= bits(block <= pool.limit)
-                    elif inner > 0:
-                        counted = bits(block < inner) & marks
-                        pool.found += count_bits(counted)
-                        marks ^= counted
-                    store(keys, 0, block)
-                    offer_marked(pools, 0, marks, keys, first)
-                    if pool.count >= pool.trigger:
-                        settle(job, pools, 0, k)
+                leaf[0] = slot
+                steps += read(tree, job, pools, point, leaf)
             nodes[depth] = node
             store(pending, depth * FAN_OUT, gaps)
-            depth += 1
-            node = target
-        return steps
+            depth, node = depth + 1, link(tree, slot, CHILD)
 
-    return walk
+    return descend
 
 
 @cache
 def tree_search(shape: str, norm: str) -> Kernel:
     """The search for a tree of "box" or "ball" bounds in ``norm``, or of "pivot" balls."""
     if shape == "pivot":
-        walk = _walker(pivot_gaps, _no_keys)
+        gaps_to, read = pivot_gaps, _leaf_reader(_no_keys)
     else:
-        walk = _walker((box_gaps if shape == "box" else ball_gaps)(norm), _leaf_keys(norm))
+        gaps_to = (box_gaps if shape == "box" else ball_gaps)(norm)
+        read = _leaf_reader(leaf_keys(norm))
+    sweep, descend = sweeper(gaps_to), _descender(gaps_to, read)
+    fill, pick = shortlister(box_to_box_gaps(norm)), picker(box_gaps(norm))
 
     @kernel
-    def search(
-        tree: Tree, job: Job, pools: Pools, points: Span, slacks: Span, order: Span, budget: int
-    ) -> tuple[int, int]:
-        """Answer the queries in ``order``, stopping early once ``budget`` steps are spent.
-
-        ``points`` are the queries in the filter space. Returns the queries done and steps taken.
-        """
-        pool, k, width = pools.states[0], job.ask.k, tree.width
-        # For k = 1, a leaf's smallest key is a better guess than any from other queries.
-        is_lone = k == 1 and job.source.keys != BOUNDS
-        is_lone &= len(job.ask.skips) + len(job.source.removed_at) == 0
-        typical, margin, steps = np.inf, 1 + 2 / math.sqrt(k + 1), 0
+    def search(tree: Tree, job: Job, pools: Pools, queue: Queue, budget: int) -> tuple[int, int]:
+        """Answer queries until ``budget`` steps are spent. Returns the queries done and the steps."""
+        points, slacks, order, cell_sizes = queue
+        sides = view(scratch(np.float64, LISTED_SIDES), tree.bounds)
+        shortlist = Shortlist(scratch(np.int32, MOST_LISTED), sides)
+        listed, listed_limit, cell_end = -1, 0.0, 0
+        pool, leaves = pools.states[0], scratch(np.int32, SWEEP_ROOM)
+        k, width = job.ask.k, tree.width
+        typical, margin, usual_steps, steps = np.inf, 1 + 2 / math.sqrt(k + 1), 16.0, 0
         for position in range(len(order)):
             query, upcoming = order[position], order[min(position + _LOOK_AHEAD, len(order) - 1)]
             prefetch(points, upcoming * width)
-            prefetch(job.sink.distances, upcoming * k)
-            prefetch(job.sink.rows, upcoming * k)
-            slack = slacks[query] if len(slacks) else 0.0
-            is_guessing = k > 0
+            prefetch_to_write(job.sink.distances, upcoming * k)
+            prefetch_to_write(job.sink.rows, upcoming * k)
+            point, slack = part(points, query * width, width), slacks[query] if len(slacks) else 0.0
+            guess, misses, steps_before = typical * margin if k else np.inf, 0, steps
             while True:
                 open_pool(job, pool, query, 1.0, slack)
-                if is_guessing and not is_lone:
-                    guess_limit(job, pool, typical * margin)
-                point = part(points, query * width, width)
-                steps += walk(tree, job, pools, point, is_guessing and is_lone)
-                settle(job, pools, 0, k)
-                if close(job, pools, 0):
-                    break
-                is_guessing = False
-            margin *= _MARGIN_AFTER_HIT if is_guessing else _MARGIN_AFTER_MISS
+                count_inside(job, pool)
+                guess_limit(job, pool, guess)
+                if len(cell_sizes) and cell_sizes[position] and position >= cell_end:
+                    cell_end = min(position + cell_sizes[position], len(order))
+                    listed_limit = pool.limit * _SHORTLIST_MARGIN
+                    cell = part(order, position, cell_end - position)
+                    listed = fill(tree, job, points, cell, listed_limit, shortlist)
+                count = -1
+                if position < cell_end and listed >= 0 and pool.limit <= listed_limit < np.inf:
+                    count = pick(tree, job, point, pool.limit, shortlist, listed, leaves)
+                    steps += listed >> 2
+                elif pool.limit < np.inf:
+                    most = min(int(_UNUSUAL * usual_steps), MOST_SWEPT)
+                    count, taken = sweep(tree, job, query, point, pool.limit, most, leaves)
+                    steps += taken
+                if count >= 0:
+                    steps += read(tree, job, pools, point, part(leaves, 0, count))
+                else:
+                    steps += descend(tree, job, pools, point)
+                if pool.count >= k or pool.limit != guess:
+                    settle(job, pools, 0, k)
+                    if close(job, pools, 0):
+                        break
+                misses += 1
+                guess = guess * margin * margin if misses <= _SECOND_GUESSES else np.inf
+            margin *= _MARGIN_AFTER_MISS if misses else _MARGIN_AFTER_HIT
             margin = min(max(margin, _LEAST_MARGIN), _MOST_MARGIN)
             needed = key_limit(job.source, pool, pool.worst)
-            typical = 0.5 * (min(typical, 4 * needed) + needed) if position else needed
+            typical += (needed - typical) * _MEMORY
+            typical = min(typical, _FORGET * needed) if typical < np.inf else needed
+            usual_steps += (steps - steps_before - usual_steps) / 8
             if steps >= budget:
                 return position + 1, steps
         return len(order), steps

@@ -4,20 +4,23 @@ Costs are estimated processor cycles. They come from counting work, never from a
 calls always choose the same engines and need the same compiled kernels.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.kernels.machine.instructions import has_byte_products
-from nearkin.search import collectors
+from nearkin.search import trials
 from nearkin.search.checks import Array, Matrix, is_sparse
-from nearkin.search.engines import inverted, scans, trees
+from nearkin.search.engines import axes, inverted, scans, trees
+from nearkin.search.engines.axes import AxesEncoder
 from nearkin.search.engines.base import Engine, Request
 from nearkin.search.engines.building import build_cycles
-from nearkin.search.engines.encoding import Encoder
+from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.engines.scans import FilteredScanEngine, ScanEngine
 from nearkin.search.engines.trees import TreeEngine
 from nearkin.search.metrics import Metric
+from nearkin.search.threads import thread_count
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 FILTERS = ("none", "float32", "int8", "axes")
@@ -25,8 +28,11 @@ FILTERS = ("none", "float32", "int8", "axes")
 _ALWAYS_TREE_WIDTH = 4  # up to here, no data makes a scan faster
 _LEAST_TREE_ROWS = 64
 _PREPARING_CYCLES = 600_000  # the Python around any preparation
-_TRIAL_QUERIES = 10
-_SAMPLE_SHARE = 16
+_LEAST_FOR_TRIALS = 100  # queries
+_MOST_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
+_MOST_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
+_KEEP_BUILT = 1.1
+_LEAST_AXES_WIDTH, _MOST_AXES = 48, 256
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,10 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
         return ScanEngine(settings.metric, rows)
     in_bytes = name != "float32" and space.norm in ("l2", "dot")
     encoder = Encoder.fit(space, rows, in_bytes)
+    if name == "axes" and space.norm == "l2":
+        count = min(-(-len(encoder.centre) // 64) * 16, _MOST_AXES)
+        workers = thread_count(settings.n_jobs, rows.size)
+        encoder = AxesEncoder.on(encoder, axes.leading_axes(encoder, rows, count, workers))
     return FilteredScanEngine(settings.metric, rows, encoder, settings.n_jobs)
 
 
@@ -84,38 +94,80 @@ def is_open(settings: Settings, engine: Engine) -> bool:
     return is_dense_scan and settings.metric.space is not None and settings.filter is None
 
 
-def _trial_cycles(engine: Engine, trial: Request) -> float:
-    spent: list[float] = []
-    if trial.k:
-        collectors.nearest(engine, trial._replace(spent=spent, k=min(trial.k, engine.size)))
-    else:
-        collectors.within(engine, trial._replace(spent=spent), count_only=True)
-    return sum(spent) / len(trial.queries)
-
-
-def _trial(request: Request) -> Request:
-    chosen = slice(0, None, -(-len(request.queries) // _TRIAL_QUERIES))
-    radii = request.radii if len(request.radii) == 1 else request.radii[chosen].copy()
-    k = request.k + (request.k > 0 and len(request.skips) > 0)
-    return Request(request.queries[chosen].copy(), k, radii, request.n_jobs)
-
-
 def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
     """The engine that is cheapest if as much again is asked as has been so far."""
     metric, rows, count, k = settings.metric, engine.stored, demand.count, demand.latest.k
     assert metric.space is not None
     size, width = len(rows), _space_width(metric, rows)
     in_bytes = has_byte_products() and metric.space.norm in ("l2", "dot")
-    scanning = size * scans.tile_cycles(width, in_bytes) + (2 * k + 20) * (width + 120)
+    scanning = scans.query_cycles(size, width, k, in_bytes)
+    filtering = count * scanning + scans.encode_cycles(size, width) + _PREPARING_CYCLES
     is_filtered = isinstance(engine, FilteredScanEngine)
     now = count * (scanning if is_filtered else size * scans.exact_cycles(metric, rows.shape[1]))
-    filtering = count * scanning + scans.encode_cycles(size, width) + _PREPARING_CYCLES
-    best = min(now, filtering)
+    trial = trials.Trial(rows, demand.latest)
     if settings.algorithm == "auto" and metric.fits_kd_tree:
-        building = build_cycles(size, width) + _PREPARING_CYCLES / 2
-        at_worst = trees.uniform_steps(size, width, k) * trees.step_cycles(width)
-        if building + count * at_worst < best:
+        spare = min(now, filtering) - build_cycles(size, width) - _PREPARING_CYCLES / 2
+        if trees.uniform_cycles(size, width, k) * count < spare:
             return _tree(settings, rows)
-    if is_filtered or now <= filtering:
+        is_worth_a_trial = spare > min(now, filtering) / 2
+        if is_worth_a_trial and (tree := _tree_within(settings, trial, spare / count)):
+            return tree
+    if not is_filtered:
+        if now <= filtering:
+            return engine
+        engine = _filtered(settings, rows, "int8" if in_bytes else "float32")
+    if not in_bytes or count < _LEAST_FOR_TRIALS or not isinstance(engine, FilteredScanEngine):
         return engine
-    return _filtered(settings, rows, "int8" if in_bytes else "float32")
+    return _best_filter(settings, engine, trial, count)
+
+
+def _tree_within(settings: Settings, trial: trials.Trial, cycles: float) -> Engine | None:
+    """A kd-tree, if a query in it costs less than this. Cheaper tests come first."""
+    rows, width = trial.rows, _space_width(settings.metric, trial.rows)
+    assert settings.metric.space is not None
+    if width > _MOST_MAPPED_WIDTH and not settings.metric.space.is_identity:
+        return None
+    # Rows that fill few dimensions suit a tree, though less so the more columns they lie across.
+    filled = min(trial.intrinsic_dimension(settings.metric), width)
+    steps = trees.uniform_steps(len(rows), 0.75 * filled + math.log2(width / filled), trial.k)
+    if steps * trees.step_cycles(width) > cycles:
+        return None
+    if (thinning := rows.size // _MOST_TRIED_VALUES) > 1:
+        sample = _tree(settings, rows[shuffled_places(len(rows))[: len(rows) // thinning]])
+        if trial.cycles(sample) * thinning**0.6 > cycles:
+            return None
+    tree = _tree(settings, rows)
+    return tree if trial.cycles(tree) < cycles * _KEEP_BUILT else None
+
+
+def _best_filter(
+    settings: Settings, engine: FilteredScanEngine, trial: trials.Trial, count: float
+) -> Engine:
+    """Try the 8-bit filter on the data; leave it for float32 if it fails, or for fewer axes."""
+    rows, encoder = trial.rows, engine.encoder
+    size, width = len(rows), len(encoder.centre)
+    if not encoder.in_bytes or isinstance(encoder, AxesEncoder):
+        return engine
+    cycles = trial.cycles(engine)
+    if cycles > scans.query_cycles(size, width, trial.k, in_bytes=False):
+        floats = _filtered(settings, rows, "float32")
+        return floats if trial.cycles(floats) < cycles else engine
+    if encoder.space.norm != "l2" or width < _LEAST_AXES_WIDTH:
+        return engine
+    most = min(width // 3 // 16 * 16 + 16 * (width < 96), _MOST_AXES)
+    finding = 4 * axes.sample_size(size, most) * width * most / 12 + 2 * most * most * width
+
+    def gain(kept: int, share: float) -> float:
+        saved = size * (width - kept) * (scans.tile_cycles(1, True) - scans.tile_cycles(0, True))
+        lost = size * share * scans.candidate_cycles(width) + width * kept / 12
+        return count * (saved - lost) - scans.encode_cycles(size, width) - size * width * kept / 12
+
+    if gain(most // 2, 0) < 2 * finding:
+        return engine
+    leading = axes.leading_axes(encoder, rows, most, thread_count(settings.n_jobs, finding))
+    shares = trial.shares_left(engine, leading)
+    kept = max(range(16, most + 1, 16), key=lambda kept: gain(kept, shares[kept - 1]))
+    if gain(kept, shares[kept - 1]) <= 0:
+        return engine
+    projecting = AxesEncoder.on(encoder, leading[:kept])
+    return FilteredScanEngine(settings.metric, rows, projecting, settings.n_jobs)

@@ -39,6 +39,11 @@ class Space:
     def slacks(self, query_points: Array) -> Array:
         return NO_SLACK
 
+    def radii(self, distances: Array) -> Array:
+        """Roughly how far to look for these distances: for estimates, never for pruning."""
+        scaled = np.minimum(distances, 1e150) * self.reach.gain
+        return np.sqrt(scaled) if self.reach.form == ROOT else scaled
+
 
 @dataclass(frozen=True)
 class UnitSpace(Space):

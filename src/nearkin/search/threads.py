@@ -2,12 +2,17 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from numbers import Integral
+from queue import SimpleQueue
 from typing import Any, TypeVar
+
+import numpy as np
+
+from nearkin.kernels.waiting import linger
 
 # A long task is a generator that yields about every 100 ms, so that it can be stopped.
 Task = Callable[[], Iterator[None] | None]
@@ -19,9 +24,38 @@ CYCLES_PER_THREAD = 250_000
 _MOST_THREADS = 1024
 
 
-@cache
-def _executor() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="nearkin")
+class _Crew:
+    """Helper threads that linger after a job.
+
+    Searches come in short parallel phases. A sleeping thread takes as long to wake as one of them
+    lasts, and often wakes on the caller's own core.
+    """
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._posted = np.zeros(1, np.int64)
+        self._size = 0
+        self.linger = linger.bind(self._posted, 0)
+
+    def _serve(self) -> None:
+        while True:
+            seen = int(self._posted[0])
+            if self._calls.empty():
+                self.linger(self._posted, seen)
+            self._calls.get()()
+
+    def post(self, call: Callable[[], None], helpers: int) -> None:
+        # Where no thread can start, as when the interpreter is exiting, the caller works alone.
+        with suppress(RuntimeError):
+            while self._size < helpers:
+                threading.Thread(target=self._serve, name="nearkin", daemon=True).start()
+                self._size += 1
+        for _ in range(min(helpers, self._size)):
+            self._calls.put(call)
+        self._posted[0] += 1
+
+
+_crew = cache(_Crew)
 
 
 @cache
@@ -33,7 +67,7 @@ def _usable_cores() -> int:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_executor.cache_clear)
+    os.register_at_fork(after_in_child=_crew.cache_clear)
     os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
@@ -57,36 +91,41 @@ def thread_count(n_jobs: int | None, cycles: float = float("inf")) -> int:
 
 def run(tasks: Sequence[Task], threads: int) -> None:
     """Run the tasks here and on up to ``threads - 1`` helpers. An error or Ctrl-C stops them all."""
-    queue, stopped = iter(tasks), False
-    turn = threading.Lock()
+    if min(threads, len(tasks)) <= 1:
+        for task in tasks:
+            deque(task() or (), maxlen=0)
+        return
+    waiting, errors = deque(tasks), list[BaseException]()
+    finished: SimpleQueue[None] = SimpleQueue()
+    progress, crew = np.zeros(1, np.int64), _crew()
 
     def work() -> None:
-        nonlocal stopped
-        try:
-            while not stopped:
-                with turn:
-                    task = next(queue, None)
-                if task is None:
-                    return
-                for _ in task() or ():
-                    if stopped:
-                        return
-        except BaseException:
-            stopped = True
-            raise
+        while True:
+            try:
+                task = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                for _ in () if errors else task() or ():
+                    if errors:
+                        break
+            except BaseException as error:
+                errors.append(error)
+            finished.put(None)
+            progress[0] += 1
 
-    helpers: list[Future[None]] = []
     try:
-        # Once the interpreter is exiting no thread can start, and the caller works alone.
-        with suppress(RuntimeError):
-            for _ in range(min(threads, len(tasks)) - 1):
-                helpers.append(_executor().submit(work))
+        crew.post(work, min(threads, len(tasks)) - 1)
         work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-    finally:
-        stopped = True
+        for _ in tasks:
+            seen = int(progress[0])
+            if finished.empty():
+                crew.linger(progress, seen)
+            finished.get()
+    except BaseException as error:
+        errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 def map_threads(

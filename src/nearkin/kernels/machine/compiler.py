@@ -13,12 +13,13 @@ import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.core.compiler import CompileResult
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from nearkin.kernels.machine import cache as disk
+from nearkin.kernels.machine.pipeline import PlainLoops
 from nearkin.kernels.machine.spans import SpanType
 
 # No fastmath: it would reorder the exact sums. Without the runtime (_nrt) nothing allocates.
@@ -38,11 +39,15 @@ class _Helper(CPUDispatcher):
         # Otherwise each constant argument compiles a copy.
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
+    def add_overload(self, cres: CompileResult) -> None:
+        # There is no entry point to offer to Python.
+        self.overloads[tuple(cres.signature.args)] = cres
+
 
 def helper(function: Callable[..., Any], always_inline: bool = False) -> Callable[..., Any]:
     """A function that only kernels call."""
     options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": always_inline}
-    return _Helper(_name_variant(function), targetoptions=options)
+    return _Helper(_name_variant(function), targetoptions=options, pipeline_class=PlainLoops)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,9 +79,10 @@ def _announce_compiling() -> None:
 class Kernel:
     """A function that Python calls. It releases the GIL, and sees arrays as spans."""
 
-    def __init__(self, function: Callable[..., Any], cached: bool = True) -> None:
+    def __init__(self, function: Callable[..., Any], cached: bool = True, pipeline: type = PlainLoops) -> None:
         self._function = _name_variant(function)
         self._cached = cached
+        self._pipeline = pipeline
         self._by_kind: dict[Any, CompileResult] = {}
 
     def __call__(self, *args: Any) -> Any:
@@ -104,7 +110,7 @@ class Kernel:
         if self._cached and (compiled := disk.load(name, argument_types)):
             return compiled
         _announce_compiling()
-        dispatcher = CPUDispatcher(self._function, targetoptions={**_OPTIONS, "nogil": True})
+        dispatcher = CPUDispatcher(self._function, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=self._pipeline)
         dispatcher.compile(argument_types)
         compiled = dispatcher.overloads[argument_types]
         if self._cached:
@@ -114,6 +120,11 @@ class Kernel:
 
 def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
+
+
+def auto_vectorised(function: Callable[..., Any]) -> Kernel:
+    """A kernel whose plain loops over columns LLVM may vectorise."""
+    return Kernel(function, pipeline=Compiler)
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from nearkin.kernels.machine.cache import processor
+from nearkin.kernels.machine.spans import element_pointer
 from nearkin.kernels.machine.vectors import call_llvm, shuffle
 
 
@@ -60,3 +61,16 @@ def byte_products(typer: Any, unsigned_pair: Any, signed_pairs: Any) -> Any:
         return products(builder, unsigned, args[1])
 
     return signed_pairs(types.int32, signed_pairs), generate
+
+
+@intrinsic
+def pause_and_read(typer: Any, span: Any) -> Any:
+    """Read a span's first element as another thread may have left it, in a waiting loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if processor()[0].startswith("x86_64"):
+            call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        first = element_pointer(context, builder, span, args[0], ir.IntType(64)(0))
+        return builder.load_atomic(first, "monotonic", 8)
+
+    return types.int64(span), generate

@@ -142,8 +142,8 @@ def part(typer: Any, span: Any, start: Any, length: Any) -> Any:
 
 @intrinsic
 def view(typer: Any, span: Any, dtype: Any) -> Any:
-    """The same memory as elements of another type."""
-    result = SpanType(dtype.instance_type)
+    """The same memory as elements of another type, given as a NumPy type or by another span."""
+    result = dtype if isinstance(dtype, SpanType) else SpanType(dtype.instance_type)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size = builder.mul(builder.extract_value(args[0], 1), _item_size(context, span))

@@ -18,6 +18,7 @@ from nearkin.kernels.machine.spans import element_pointer
 Vector: TypeAlias = Any
 
 _LANE = ir.IntType(32)
+_REGISTER_BITS = 256
 
 
 class VectorType(types.Type):
@@ -208,18 +209,22 @@ def store(typer: Any, span: Any, start: Any, vector: Any) -> Any:
     return types.none(span, types.int64, vector), generate
 
 
-@intrinsic
-def prefetch(typer: Any, span: Any, index: Any) -> Any:
-    """Start fetching an element into the cache."""
+def _prefetcher(will_write: bool) -> Any:
+    def define(typer: Any, span: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = element_pointer(context, builder, span, args[0], args[1], count=0)
+            hints = map(_LANE, (int(will_write), 3, 1))  # 3: keep it close; 1: data
+            address = builder.bitcast(pointer, cgutils.voidptr_t)
+            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+            return context.get_dummy_value()
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = element_pointer(context, builder, span, *args, count=0)
-        hints = map(_LANE, (0, 3, 1))  # to read, to keep, data
-        address = builder.bitcast(pointer, cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
-        return context.get_dummy_value()
+        return types.none(span, types.int64), generate
 
-    return types.none(span, types.int64), generate
+    return intrinsic(define)
+
+
+# Start fetching an element into the cache. Asking to write also takes it from other cores.
+prefetch, prefetch_to_write = _prefetcher(False), _prefetcher(True)
 
 
 @intrinsic
@@ -274,6 +279,32 @@ def bits(typer: Any, mask: Any) -> Any:
     )
 
 
+def _marker(symbol: str) -> Any:
+    def define(typer: Any, vector: Any, limit: Any) -> Any:
+        piece = min(vector.lanes, _REGISTER_BITS // vector.dtype.bitwidth)
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            limits = _broadcast(context, builder, args[1], limit, VectorType(vector.dtype, piece))
+            word = ir.IntType(64)
+            marks = word(0)
+            for first in range(0, vector.lanes, piece):
+                values = shuffle(builder, args[0], args[0], range(first, first + piece))
+                mask = _comparison(symbol)(builder, vector, values, limits)
+                some = builder.zext(builder.bitcast(mask, ir.IntType(piece)), word)
+                # An empty assembly statement stops LLVM from packing the masks together, slowly.
+                some = builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [some], False)
+                marks = builder.or_(marks, builder.shl(some, word(first)))
+            return marks
+
+        return types.int64(vector, limit), generate
+
+    return intrinsic(define)
+
+
+# ``bits(vector <= limit)`` and its kin for the hottest loops, a register at a time.
+bits_at_most, bits_below, bits_above = _marker("<="), _marker("<"), _marker(">")
+
+
 @intrinsic
 def lowest_bit(typer: Any, number: Any) -> Any:
     """The position of the lowest set bit."""
@@ -285,6 +316,28 @@ def lowest_bit(typer: Any, number: Any) -> Any:
 @intrinsic
 def count_bits(typer: Any, number: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+# For each 8-bit mask, its set lanes first.
+_SET_LANES = bytes(
+    lane for mask in range(256) for lane in sorted(range(8), key=lambda lane: ~mask >> lane & 1)
+)
+
+
+@intrinsic
+def set_lanes(typer: Any, marks: Any) -> Any:
+    """Eight int32 lanes that start with the positions of the set bits among the lowest eight."""
+    vector = VectorType(types.int32, 8)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        table = context.insert_unique_const(
+            builder.module, "nearkin.set_lanes", cgutils.make_bytearray(_SET_LANES)
+        )
+        rows = builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer())
+        row = builder.gep(rows, [builder.and_(args[0], args[0].type(255))])
+        return builder.zext(builder.load(row, align=1), context.get_value_type(vector))
+
+    return vector(types.int64), generate
 
 
 def _reduction(emit: Callable[..., Any]) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nearkin.kernels.collect import Ask, Job, Sink, Source
 from nearkin.kernels.rows import Rows, Ruler
 from nearkin.search.checks import Array, Matrix
@@ -21,6 +23,11 @@ class Request(NamedTuple):
     removed_at: Array = NO_INT64
     version: int = 0
     spent: list[float] | None = None  # in a trial, takes the work done, in estimated cycles
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every row is a candidate, at any distance."""
+        return not len(self.skips) and not len(self.removed_at) and self.radii.min() == np.inf
 
 
 class Task(NamedTuple):

@@ -22,7 +22,8 @@ from nearkin.search.rulers import NO_INT32
 
 _BRANCH_VALUES = 1 << 20  # a branch is built in one call, within the cache
 _COPIED_AT_ONCE = 1 << 16
-_MOST_GRAFTS = MOST_LEVELS // tree_build.LEVELS_PER_CALL - 1
+_LEVELS_PER_CALL = 64  # what a deeper tree would hold stays in large leaves
+_MOST_GRAFTS = MOST_LEVELS - _LEVELS_PER_CALL
 
 
 class _Branch(NamedTuple):
@@ -31,8 +32,8 @@ class _Branch(NamedTuple):
     slot: tuple[int, int] | None  # the node and child that it hangs from
 
 
-def build_cycles(count: int, width: int) -> float:
-    return count * (1.2 * width + 4) * max(count.bit_length() - 4, 1)
+def build_cycles(count: int, width: int, leaf_size: int = LEAF_LANES) -> float:
+    return count * (1.2 * width + 4) * (count // leaf_size + 1).bit_length()
 
 
 def _as_columns(points: Array, dtype: np.dtype, workers: int) -> Array:
@@ -50,32 +51,40 @@ def _as_columns(points: Array, dtype: np.dtype, workers: int) -> Array:
     return columns
 
 
-def _grow(tree: Tree, branch: _Branch, leaf_size: int) -> tuple[Array, Array]:
+def _grow(tree: Tree, branch: _Branch, leaf_size: int, levels: int) -> tuple[Array, Array]:
     count = branch.stop - branch.start
-    room, work = count // (2 * leaf_size) + 8, tree_build.new_workspace(count)
+    room, work = count // (3 * leaf_size) + 8 if levels > 1 else 1, tree_build.new_workspace(count)
     while True:
         links = np.zeros((room, 4, FAN_OUT), np.int32)
         bounds = np.zeros((room, 2 * tree.width, FAN_OUT), tree.points.dtype)
         twig = Tree(*tree[:4], links, bounds)
-        if nodes := tree_build.grow(twig, branch.start, branch.stop, leaf_size, work):
+        if nodes := tree_build.grow(twig, branch.start, branch.stop, leaf_size, levels, work):
             return links[:nodes].copy(), bounds[:nodes].copy()
         room *= 2
+
+
+def cells(tree: Tree, share: slice, cell_size: int) -> Array:
+    """Split a range of places further. Returns each new leaf's size at its start, else 0."""
+    links, _ = _grow(tree, _Branch(share.start, share.stop, None), cell_size, _LEVELS_PER_CALL)
+    is_leaf, sizes = links[:, CHILD] < 0, np.zeros(share.stop - share.start, np.uint8)
+    starts = links[:, START][is_leaf]
+    sizes[starts - share.start] = np.minimum(links[:, STOP][is_leaf] - starts, 255)
+    return sizes
 
 
 def build(points: Array, leaf_size: int, n_jobs: int | None, dtype: np.dtype | None = None) -> Tree:
     """A kd-tree over a copy of ``points``."""
     count, width = points.shape
-    workers = threads.thread_count(n_jobs, build_cycles(count, width) / 4)
+    workers = threads.thread_count(n_jobs, build_cycles(count, width, leaf_size) / 3)
     columns = _as_columns(points, dtype or points.dtype, workers)
     rows = np.arange(count + LEAF_LANES, dtype=np.int32)
     tree = Tree(columns, width, columns.shape[1], rows, NO_INT32, columns)
-    whole = min(count // (2 * workers) if workers > 1 else count, max(_BRANCH_VALUES // width, 1024))
+    whole = min(count * 9 // (8 * workers), max(_BRANCH_VALUES // width, 1024))
 
     def grow(branch: _Branch) -> tuple[Array, Array]:
         size = branch.stop - branch.start
         is_last = size <= whole or grafts == _MOST_GRAFTS
-        # Splitting only to a fifth fills one node, and leaves the rest to other threads.
-        return _grow(tree, branch, leaf_size if is_last else max(size // 5 + 1, leaf_size))
+        return _grow(tree, branch, leaf_size, _LEVELS_PER_CALL if is_last else 1)
 
     branches, grown, slots = [_Branch(0, count, None)], [], []
     for grafts in range(_MOST_GRAFTS + 1):
@@ -91,7 +100,7 @@ def build(points: Array, leaf_size: int, n_jobs: int | None, dtype: np.dtype | N
             if branch.slot is not None:
                 slots.append((*branch.slot, first))
             if branch.stop - branch.start > whole:
-                is_big = (links[:, STOP] - links[:, START] > leaf_size) & (children == LEAF)
+                is_big = (links[:, STOP] - links[:, START] > 2 * leaf_size) & (children == LEAF)
                 for node, child in np.argwhere(is_big).tolist():
                     start, stop = links[node, :2, child].tolist()
                     branches.append(_Branch(start, stop, (first + node, child)))

@@ -87,7 +87,7 @@ class Encoder:
     def _least_relative_error(self) -> float:
         return 2.0**-7 if self.in_bytes else 1 - self._shrink
 
-    def _floats(self, points: Array) -> tuple[Array, Array]:
+    def floats(self, points: Array) -> tuple[Array, Array]:
         return centred(points, self.centre, self.scale)
 
     def _codes(self, values: Array, facts: Array) -> Array:
@@ -109,7 +109,7 @@ class Encoder:
 
         def fill(block: slice) -> None:
             chosen = rows.take(whole[block.start * lanes : block.stop * lanes], axis=0)
-            values, known = self._floats(self.space.points(chosen))
+            values, known = self.floats(self.space.points(chosen))
             codes = self._codes(values, known)
             encode.interleave(codes, codes.shape[1], steps, lanes, strips[block])
             facts[block] = self._row_facts(known).reshape(3, -1, lanes).transpose(1, 0, 2)
@@ -137,7 +137,7 @@ class Encoder:
         if self.space.norm == "dot":
             codes = self._aim_products(points, facts)
         else:
-            values, known = self._floats(points)
+            values, known = self.floats(points)
             codes = self._codes(values, known)
             facts["scale"], facts["slack"] = self.scale, known[:, ERROR]
             if len(slacks := self.space.slacks(points)):

@@ -29,7 +29,6 @@ _CYCLES_PER_CALL = 200_000_000
 _POOL_BYTES = 1 << 23  # per task
 _PROBE_BYTES = 1 << 20
 _MOST_KEPT_FLOAT_BYTES = 1 << 26  # a larger float32 copy is made a panel at a time instead
-_CANDIDATE_CYCLES = 120
 _PANEL_VALUES = 1 << 19
 _SLOW_FORMULAS = {"minkowski": 12, "haversine": 60, "correlation": 2, "canberra": 2, "callable": 6}
 
@@ -43,6 +42,16 @@ def exact_cycles(metric: Metric, width: int) -> float:
 def tile_cycles(width: int, in_bytes: bool) -> float:
     """The cost of filtering one pair."""
     return width / (48 if in_bytes else 14) + 0.45
+
+
+def candidate_cycles(width: int) -> float:
+    """The cost of a row that gets through a filter."""
+    return 1.2 * width + 120
+
+
+def query_cycles(size: int, width: int, k: int, in_bytes: bool) -> float:
+    """The cost of a query when its filter works well."""
+    return size * tile_cycles(width, in_bytes) + (2 * k + 25) * candidate_cycles(width)
 
 
 def encode_cycles(size: int, width: int) -> float:
@@ -154,7 +163,7 @@ class FilteredScanEngine(ScanEngine):
                 yield
             waiting, rows = waiting[: close_pools(job, pools, waiting)], 0
             if request.spent is not None:
-                measuring = exact_cycles(self.metric, self._rows.shape[1]) + _CANDIDATE_CYCLES
+                measuring = candidate_cycles(self._rows.shape[1])
                 filtering = len(pools.states) * (span.stop - span.start) * self._pair_cycles()
                 request.spent.append(filtering + int(pools.states["measured"].sum()) * measuring)
         yield

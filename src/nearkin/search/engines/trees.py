@@ -8,9 +8,11 @@ import numpy as np
 from nearkin.kernels.collect import BOUNDS, DISTANCES, SUMS, Sink, Source, new_pools
 from nearkin.kernels.machine.compiler import Kernel
 from nearkin.kernels.rows import Rows, Ruler
-from nearkin.kernels.tree import LEAF_LANES, START, STOP
+from nearkin.kernels.tree import LEAF_LANES, START, STOP, Queue, Tree
 from nearkin.kernels.tree_bounds import fit_balls, fit_pivot_balls
+from nearkin.kernels.tree_lone import lone_search
 from nearkin.kernels.tree_search import tree_search
+from nearkin.kernels.tree_sweep import MOST_LISTED_WIDTH
 from nearkin.search import threads
 from nearkin.search.checks import Array
 from nearkin.search.engines import building
@@ -29,21 +31,28 @@ from nearkin.search.spaces import NEARLY_SAME, NO_SLACK, Space
 
 _CYCLES_PER_CALL = 100_000_000
 _LEAST_SORTED = 256  # queries; fewer are answered in the order given
-_QUERIES_PER_CELL = 24
+_QUERIES_PER_CELL = 20
+_MOST_ROWS_PER_QUERY = 10  # for the queries of a cell to share a shortlist
+_NO_CELLS = np.empty(0, np.uint8)
 _TASKS_PER_THREAD = 6
-_SQUARABLE = (1e-140, 1e140)
+_MOST_QUERIES_PER_TASK = 1 << 17
+_SQUARABLE_EXPONENT = 460
 _MAPPED_AT_ONCE = 1 << 15
 
 
 def step_cycles(width: int) -> float:
     """The cost of bounding a node's children or of reading a leaf."""
-    return 2.5 * width + 45
+    return 12 * width + 50
 
 
-def uniform_steps(size: int, width: int, k: int) -> float:
+def uniform_steps(size: int, width: float, k: int) -> float:
     """About how many steps a query takes among uniform points, which are a tree's worst case."""
-    leaves = (1 + 0.9 * (max(k, 1) / 20) ** (1 / width)) ** min(width, 64)
+    leaves = (1 + 1.1 * (max(k, 1) / 20) ** (1 / width)) ** min(width, 64)
     return min(leaves + size.bit_length() / 2, size / 16 + 2)
+
+
+def uniform_cycles(size: int, width: int, k: int) -> float:
+    return uniform_steps(size, width, k or 50) * step_cycles(width) + 60 * k
 
 
 def _mapped(space: Space, rows: Array, n_jobs: int | None) -> Array:
@@ -98,8 +107,8 @@ class TreeEngine(Engine):
     def _squares_fit(self) -> bool:
         if self.tree.bounds.dtype == np.float32:
             return True
-        sizes = np.abs(self.tree.bounds[:: len(self.tree.bounds) // 256 + 1]).max(axis=1)
-        return not ((sizes > _SQUARABLE[1]) | ((sizes > 0) & (sizes < _SQUARABLE[0]))).any()
+        exponents = np.frexp(self.tree.bounds[:: len(self.tree.bounds) // 16 + 1])[1]
+        return bool(np.abs(exponents).max() < _SQUARABLE_EXPONENT)
 
     def _fit_balls(self, n_jobs: int | None) -> None:
         fit, nodes = fit_balls(self.norm), len(self.tree.links)
@@ -126,36 +135,47 @@ class TreeEngine(Engine):
     def _search(self) -> Kernel:
         return tree_search(self.shape, self.norm)
 
-    def _order(self, points: Array, n_jobs: int | None) -> Array:
-        """Queries in the order of a tree of their own, so that each is near the one before."""
-        if len(points) < _LEAST_SORTED:
-            return np.arange(len(points), dtype=np.int32)
+    def _regions(self, points: Array, size: int, n_jobs: int | None) -> Tree:
+        """A coarse tree of the queries themselves, so that each task gets a region."""
         dtype = self.tree.points.dtype
-        if dtype == np.float32:
-            points = np.clip(points, -3e38, 3e38)
-        return building.build(points, _QUERIES_PER_CELL, n_jobs, dtype).rows[: len(points)]
+        coarse = points.clip(-3e38, 3e38) if dtype == np.float32 else points
+        return building.build(coarse, size, n_jobs, dtype)
 
     def plan(self, request: Request, ruler: Ruler) -> Plan:
         points = _mapped(self.space, request.queries, request.n_jobs)
-        slacks, order = self.space.slacks(points), self._order(points, request.n_jobs)
+        slacks, (count, width), k = self.space.slacks(points), points.shape, request.k
+        cycles = count * uniform_cycles(self.size, width, k)
+        workers = threads.thread_count(1 if is_interpreted(self.metric) else request.n_jobs, cycles)
+        pieces = workers * (int(min(cycles / 8e6, _TASKS_PER_THREAD)) + 1) if workers > 1 else 1
+        size, regions = min(-(-count // pieces), _MOST_QUERIES_PER_TASK), None
+        if count < _LEAST_SORTED:
+            order, shares = np.arange(count, dtype=np.int32), threads.blocks(count, size)
+        else:
+            regions = self._regions(points, size // 2 if size < count else size, request.n_jobs)
+            order, shares = regions.rows, threads.shares(count, pieces, size)
+        is_dense = count * _MOST_ROWS_PER_QUERY >= self.size
+        has_cells = regions and is_dense and self.shape == "box" and width <= MOST_LISTED_WIDTH
+        is_lone = has_cells and k == 1 and self.keys != BOUNDS and request.is_plain
         make_job = self.job_maker(request, self._source(request, ruler))
-        width, k = self.tree.width, request.k
         budget = int(_CYCLES_PER_CALL / (step_cycles(width) + 20 * k**0.5)) + 1
 
-        def run(waiting: Array, sink: Sink) -> Iterator[None]:
+        def run(share: slice, sink: Sink) -> Iterator[None]:
+            # Sorted into cells, each query is near the one before.
+            sizes = building.cells(regions, share, _QUERIES_PER_CELL) if regions else _NO_CELLS
             job, pools = make_job(sink), new_pools(1, k)
-            while len(waiting):
-                done, steps = self._search(self.tree, job, pools, points, slacks, waiting, budget)
-                waiting = waiting[done:]
+            queue = Queue(points, slacks, order[share], sizes if has_cells else _NO_CELLS)
+            if is_lone:
+                left = np.empty_like(queue.order)
+                left = left[: lone_search(self.norm)(self.tree, job, queue, left)]
+                queue = Queue(points, slacks, left, _NO_CELLS)
+            while len(queue.order):
+                done, steps = self._search(self.tree, job, pools, queue, budget)
+                queue = Queue(points, slacks, queue.order[done:], queue.cell_sizes[done:])
                 if request.spent is not None:
                     request.spent.append(steps * step_cycles(width))
                 yield
 
-        cycles = len(order) * (uniform_steps(self.size, width, k or 50) * step_cycles(width) + 60 * k)
-        workers = threads.thread_count(1 if is_interpreted(self.metric) else request.n_jobs, cycles)
-        pieces = workers * (int(min(cycles / 2e6, _TASKS_PER_THREAD)) + 1) if workers > 1 else 1
-        shares = threads.shares(len(order), pieces, len(order))
-        return Plan([Task(partial(run, order[s]), s.stop - s.start) for s in shares], workers)
+        return Plan([Task(partial(run, s), s.stop - s.start) for s in shares], workers)
 
     @cached_property
     def _idle_lookups(self) -> dict[int, Callable[[Array], tuple[Array, Array]]]:
@@ -178,7 +198,7 @@ class TreeEngine(Engine):
         request = Request(point, k, np.array([np.inf]), 1)
         make_job = self.job_maker(request, self._source(request, self.ruler))
         job = make_job(Sink(distances, rows, NO_INT64, NO_INT64))
-        args = (self.tree, job, new_pools(1, k), point, NO_SLACK, np.zeros(1, np.int32), 1)
+        args = (self.tree, job, new_pools(1, k), Queue(point, NO_SLACK, np.zeros(1, np.int32), _NO_CELLS), 1)
         search = self._search.bind(*args)
 
         def answer(query: Array) -> tuple[Array, Array]:

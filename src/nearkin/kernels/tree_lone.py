@@ -1,0 +1,128 @@
+"""A short cut for the single nearest row, for cells of queries that share a shortlist.
+
+The nearest leaf's smallest key bounds the others, so nothing is guessed per query and no pool is
+needed. Whatever is not clear-cut, such as a tie, is left for the general search.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from nearkin.kernels.collect import Job
+from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.spans import Span, part, scratch, view
+from nearkin.kernels.machine.vectors import (
+    bits_at_most,
+    full,
+    lane_numbers,
+    load,
+    lowest_bit,
+    minimum,
+    prefetch,
+    prefetch_to_write,
+    select,
+    smallest,
+    store,
+)
+from nearkin.kernels.metrics import HUGE, TINY
+from nearkin.kernels.tree import FAN_OUT, LEAF_LANES, START, STOP, Queue, Tree, link
+from nearkin.kernels.tree_bounds import box_gaps, box_to_box_gaps, leaf_keys
+from nearkin.kernels.tree_sweep import LISTED_SIDES, MOST_LISTED, Shortlist, listed_tree, shortlister
+
+_CLEAR = 1 + 2.0**-40  # sums this far apart have different roots
+_MARGIN = 1.6  # on the largest key of the cell before
+_KEYS = 4 * LEAF_LANES
+
+
+@inline
+def _marks(gaps: Span, size: int, limit: float) -> int:
+    marks = 0
+    for first in range(0, size, FAN_OUT):
+        marks |= bits_at_most(load(gaps, first, FAN_OUT), limit) << first
+    return marks & ((1 << size) - 1)
+
+
+@cache
+def lone_search(norm: str) -> Kernel:
+    gaps_to, keys_of, fill = box_gaps(norm), leaf_keys(norm), shortlister(box_to_box_gaps(norm))
+    squared = norm == "l2"
+
+    @inline
+    def nearest(
+        tree: Tree, job: Job, point: Span, shortlist: Shortlist, size: int
+    ) -> tuple[float, int]:
+        """The smallest key in the listed leaves, and its place, or -1 if another is as good."""
+        gaps, keys = scratch(np.float64, MOST_LISTED), scratch(np.float64, _KEYS)
+        least = full(np.inf, np.float64, FAN_OUT)
+        for first in range(0, size, FAN_OUT):
+            some = gaps_to(listed_tree(tree, shortlist), first >> 3, point, job, 0)
+            some = select(lane_numbers(np.float64, FAN_OUT) < size - first, some, np.inf)
+            store(gaps, first, some)
+            least = minimum(least, some)
+        waiting = seen = _marks(gaps, size, smallest(least))
+        best = second = np.inf
+        best_first = spare = 0
+        while waiting:
+            slot = shortlist.slots[lowest_bit(waiting)]
+            first, stop = link(tree, slot, START), link(tree, slot, STOP)
+            if stop - first > 2 * LEAF_LANES:
+                return np.inf, -1
+            while first < stop:
+                block = keys_of(tree, first, point)
+                block = select(lane_numbers(np.float64, LEAF_LANES) < stop - first, block, np.inf)
+                store(keys, spare, block)
+                key = smallest(block)
+                is_best = key < best
+                best, second = min(best, key), min(second, max(best, key))
+                best_first, spare = best_first + (first - best_first) * is_best, spare ^ LEAF_LANES * is_best
+                first += LEAF_LANES
+            waiting &= waiting - 1
+            if not waiting:
+                waiting = _marks(gaps, size, best * _CLEAR) & ~seen
+                seen |= waiting
+        marks = bits_at_most(load(keys, spare ^ LEAF_LANES, LEAF_LANES), best * _CLEAR)
+        is_clear = (best < HUGE / 2) & (second > best * _CLEAR) & (marks & (marks - 1) == 0)
+        return best, best_first + lowest_bit(marks | 1 << LEAF_LANES) if is_clear else -1
+
+    @inline
+    def is_at(tree: Tree, place: int, point: Span) -> bool:
+        is_equal = True
+        for axis in range(tree.width):
+            is_equal &= tree.points[axis * tree.stride + place] == point[axis]
+        return is_equal
+
+    @kernel
+    def search(tree: Tree, job: Job, queue: Queue, left: Span) -> int:
+        """Answer what is clear-cut, list the other queries in ``left``, and return their number."""
+        points, _, order, cell_sizes = queue
+        sides = view(scratch(np.float64, LISTED_SIDES), tree.bounds)
+        shortlist = Shortlist(scratch(np.int32, MOST_LISTED), sides)
+        start, count, limit, width = 0, 0, 0.0, tree.width
+        while start < len(order):
+            cell = part(order, start, min(max(cell_sizes[start], 1), len(order) - start))
+            start += len(cell)
+            for ahead in range(start, min(start + len(cell), len(order))):
+                prefetch(points, order[ahead] * width)
+                prefetch_to_write(job.sink.distances, order[ahead])
+                prefetch_to_write(job.sink.rows, order[ahead])
+            size = fill(tree, job, points, cell, limit, shortlist)
+            if size < 0:
+                limit /= 16
+                size = fill(tree, job, points, cell, limit, shortlist)
+            farthest = 0.0
+            for member in range(len(cell)):
+                query = cell[member]
+                point = part(points, query * width, width)
+                key, place = nearest(tree, job, point, shortlist, max(size, 0))
+                farthest = max(farthest, key if key < np.inf else 0.0)
+                if place < 0 or key * _CLEAR > limit or (key < TINY and not is_at(tree, place, point)):
+                    left[count] = query
+                    count += 1
+                else:
+                    job.sink.distances[query] = math.sqrt(key) if squared else key
+                    job.sink.rows[query] = tree.rows[place]
+            limit = farthest * _MARGIN if farthest else limit * 4
+        return count
+
+    return search
