@@ -66,7 +66,7 @@ def _faiss(faiss, X, Q, k, metric):
 
     found = {"faiss": Contender(lambda: filled(faiss.IndexFlat(width, kinds[metric])), search)}
     if metric == "euclidean" and width >= 64 and hasattr(faiss, "IndexFlatL2Panorama"):
-        recipe = f"PCA{width},FlatL2Panorama8_512"
+        recipe = f"PCA{width},FlatL2Panorama8_{max(512, 1 << (k - 1).bit_length())}"
         found["faiss Panorama"] = Contender(lambda: filled(faiss.index_factory(width, recipe)), search)
     return found
 

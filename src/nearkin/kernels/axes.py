@@ -5,12 +5,11 @@ import math
 import numpy as np
 
 from nearkin.kernels.machine.compiler import inline, kernel
-from nearkin.kernels.machine.spans import Span, part, scratch
+from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import full, load, multiply_add, store, total
 from nearkin.kernels.tiles import FLOAT_LANES, GROUP, float_tile
 
 _LANES = 16
-_TILE_SIZE = GROUP * FLOAT_LANES
 _COLLAPSED = 1e-6  # a vector that keeps less of its length than this lay in the span of the others
 _product_tile = float_tile("dot")
 
@@ -18,14 +17,13 @@ _product_tile = float_tile("dot")
 @kernel
 def multiply(groups: Span, strips: Span, steps: int, products: Span) -> None:
     """Each grouped row's product with each row in the strips, in float32."""
-    values, columns = scratch(np.float32, _TILE_SIZE), len(strips) // steps
+    columns = len(strips) // steps
     for row in range(0, len(groups) // steps, GROUP):
         group = part(groups, row * steps, GROUP * steps)
         for column in range(0, columns, FLOAT_LANES):
-            _product_tile(part(strips, column * steps, FLOAT_LANES * steps), group, steps, values)
+            values = _product_tile(part(strips, column * steps, FLOAT_LANES * steps), group, steps, 0)
             for member in range(GROUP):
-                block = load(values, member * FLOAT_LANES, FLOAT_LANES)
-                store(products, (row + member) * columns + column, block)
+                store(products, (row + member) * columns + column, values[member])
 
 
 @inline

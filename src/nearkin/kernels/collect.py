@@ -19,7 +19,7 @@ from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import bits, lane_numbers, load, lowest_bit, sqrt, store
 from nearkin.kernels.metrics import HUGE, TINY, out_of_range
 from nearkin.kernels.rows import BATCH, Rows, Ruler, measure
-from nearkin.kernels.sorting import LANES, Pairs, move_first_to_front, pairs_part, sort_first
+from nearkin.kernels.sorting import LANES, Pairs, key_at_rank, move_first_to_front, pairs_part, sort_first
 
 # What a traversal's keys are: only bounds, the exact function's sum of squares, or its value.
 BOUNDS, SUMS, DISTANCES = range(3)
@@ -28,6 +28,7 @@ LINEAR, ROOT, CHORD, UNBOUNDED = range(4)
 
 MOST_OFFERED = 32  # between two looks at the trigger
 _PATIENCE = 24  # candidates beyond k that a pool gathers before it settles
+_FALSE_ALARMS = 200
 NO_ROW = np.iinfo(np.int64).max
 
 POOL = np.dtype(
@@ -98,7 +99,7 @@ class Pools(NamedTuple):
 
 
 def pool_capacity(k: int) -> int:
-    return 2 * k + _PATIENCE + MOST_OFFERED + LANES
+    return 3 * k + _FALSE_ALARMS + MOST_OFFERED + LANES
 
 
 def new_pools(count: int, k: int) -> Pools:
@@ -274,6 +275,25 @@ def settle(job: Job, pools: Pools, slot: int, rank: int) -> None:
         batch = offered
     pool.count = pool.settled
     pool.trigger = rank if pool.limit == np.inf else pool.settled + rank + _PATIENCE
+
+
+@inline
+def trim(pools: Pools, slot: int, rank: int, allowance: float) -> bool:
+    """Guess a limit from the keys alone, which are within ``allowance`` of what matters.
+
+    This puts off measuring until the last rows are in. Returns False if it made too little room.
+    """
+    pool, pairs = pools.states[slot], _pairs(pools, slot)
+    if pool.settled or not allowance < np.inf:
+        return False
+    if pool.count >= rank:
+        pool.limit = min(pool.limit, key_at_rank(pairs.keys, pool.count, rank) + allowance)
+    count = 0
+    for index in range(pool.count):
+        pairs.keys[count], pairs.items[count] = pairs.keys[index], pairs.items[index]
+        count += pairs.keys[count] <= pool.limit
+    pool.count, pool.trigger = count, count + max(count // 2, _PATIENCE)
+    return pool.trigger <= pools.capacity - MOST_OFFERED - LANES
 
 
 @inline

@@ -18,18 +18,21 @@ from nearkin.kernels.machine.vectors import (
     maximum,
     multiply_add,
     power_of_two,
+    prefetch,
     store,
     total,
 )
 from nearkin.kernels.metrics import TINY
-from nearkin.kernels.tiles import CHUNK, CHUNK_STEPS, LARGEST_CODE
+from nearkin.kernels.scan import BASE, INFLATION, ROW_ERROR, ROW_UNIT
+from nearkin.kernels.tiles import BYTE_LANES, CHUNK, CHUNK_STEPS, LARGEST_CODE
 
 LANES = 8
 UNIT, SQUARE, ERROR = range(3)
 # A point this far out could overflow float32. It gets zero codes and an infinite error.
 _WILD = 2.0**110
-# Rounding moves a chunk by at most 0.5 * sqrt(64) = 4, which keeps its norm within 181.
-_LARGEST_CHUNK_NORM = 176.9
+# Rounding moves a chunk by at most 0.5 * sqrt(64) = 4, which keeps its norm within 180.
+_LARGEST_CHUNK_NORM = 175.9
+_LOOK_AHEAD, _MOST_FETCHED, _LINE = 3, 256, 16
 _ROUNDER = np.float32(1.5 * 2**23)  # adding this and taking it away rounds to a whole number
 _FLOAT32_ERROR = 2.0**-22  # the rounding of a point to float32, with room to spare
 _ERROR_FLOOR = 2.0**-50  # covers everything that underflows
@@ -37,13 +40,17 @@ _ERROR_FLOOR = 2.0**-50  # covers everything that underflows
 
 @auto_vectorised
 def centre_points(
-    points: Span, centre: Span, scale: float, centred: Span, facts: Span
+    points: Span, places: Span, centre: Span, scale: float, centred: Span, facts: Span
 ) -> None:
-    """Write (point − centre) × scale as float32. ``centred`` starts as zeros."""
-    width, count = len(centre), len(facts) // 3
+    """Write (point − centre) × scale as float32, for the points at ``places``."""
+    width, count = len(centre), len(places)
     padded = len(centred) // count
     for row in range(count):
-        source, target = part(points, row * width, width), part(centred, row * padded, padded)
+        source, target = part(points, places[row] * width, width), part(centred, row * padded, padded)
+        ahead = places[min(row + _LOOK_AHEAD, count - 1)] * width
+        for axis in range(0, min(width, _MOST_FETCHED), _LINE):
+            prefetch(points, ahead + axis)
+        store(target, padded - LANES, full(0.0, np.float32, LANES))
         for axis in range(width):
             target[axis] = (source[axis] - centre[axis]) * scale
         squares = full(0.0, np.float64, LANES)
@@ -74,7 +81,7 @@ def _unit_for(point: Span) -> float:
 
 
 @kernel
-def quantise(points: Span, facts: Span, codes: Span) -> None:
+def quantise(points: Span, facts: Span, shift: int, codes: Span) -> None:
     """Turn float32 points into int16 steps of two codes, and bring their facts up to date."""
     count = len(facts) // 3
     padded, steps = len(points) // count, len(codes) // count
@@ -92,7 +99,7 @@ def quantise(points: Span, facts: Span, codes: Span) -> None:
                 store(pairs, first, convert(convert(rounded, np.int32), np.int8))
                 sums, squares = sums + rounded, multiply_add(rounded, rounded, squares)
                 residuals = multiply_add(values - rounded, values - rounded, residuals)
-            row_codes[lead] = -LARGEST_CODE * int(total(sums))
+            row_codes[lead] = (1 << shift) - 1 - LARGEST_CODE * int(total(sums))
         # The residual is itself rounded: relatively in its sum, and by the division's error.
         lost = math.sqrt(total(residuals)) * unit * (1 + (padded + 8) * _FLOAT32_ERROR)
         lost += math.sqrt(facts[row * 3 + SQUARE]) * _FLOAT32_ERROR + _ERROR_FLOOR
@@ -105,9 +112,34 @@ def quantise(points: Span, facts: Span, codes: Span) -> None:
 def interleave(codes: Span, stride: int, steps: int, lanes: int, strips: Span) -> None:
     """Lay rows of ``stride`` codes out as strips of ``lanes`` rows, keeping the first ``steps``."""
     for row in range(len(codes) // stride):
-        source, start = part(codes, row * stride, steps), row // lanes * lanes * steps + row % lanes
-        for step in range(steps):
-            strips[start + step * lanes] = source[step]
+        lane = row % lanes
+        start = (row - lane) * steps
+        if lanes == BYTE_LANES:  # zipped, for ``widen_unzipped``
+            lane = lane & 16 | (lane & 7) << 1 | lane >> 3 & 1
+        source, target = part(codes, row * stride, steps), part(strips, start, lanes * steps)
+        step = 0
+        while step + 1 < steps:
+            target[lane], target[lane + lanes] = source[step], source[step + 1]
+            lane, step = lane + 2 * lanes, step + 2
+        if step < steps:
+            target[lane] = source[step]
+
+
+@kernel
+def strip_facts(known: Span, lanes: int, unit: float, shrink: float, least: float, facts: Span) -> None:
+    """The rows' side of the scan's test. A ``shrink`` of 0 is for a linear bound.
+
+    Errors are raised to at least ``least`` times the row's length.
+    """
+    for row in range(len(known) // 3):
+        square, error = known[row * 3 + SQUARE], known[row * 3 + ERROR]
+        error = np.float32(max(error, (math.sqrt(square) + error) * least) * INFLATION)
+        base = square * shrink - np.float64(error) ** 2 if shrink else 0.0
+        if not error < np.inf:
+            base, error = -np.inf, np.float32(0)
+        start = row * 3 - row % lanes * 2
+        facts[start + BASE * lanes], facts[start + ROW_ERROR * lanes] = base, error
+        facts[start + ROW_UNIT * lanes] = known[row * 3 + UNIT] * unit
 
 
 @auto_vectorised

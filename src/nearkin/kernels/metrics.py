@@ -24,6 +24,7 @@ from nearkin.kernels.machine.vectors import (
     minimum,
     power,
     power_of_two,
+    prefetch,
     select,
     sine,
     sqrt,
@@ -36,6 +37,7 @@ Formula = Callable[..., Vector]
 
 TINY, HUGE = float(np.finfo(np.float64).smallest_normal), float(np.finfo(np.float64).max)
 _MOST_MULTIPLIED = 64
+_LINE_BYTES, _MOST_FETCHED = 64, 128
 
 
 class Batch(NamedTuple):
@@ -373,16 +375,22 @@ def dense_query(queries: Rows, query: int) -> Span:
 @cache
 def dense_measure(name: str, dtype: type) -> Kernel:
     """The kernel behind ``rows.measure`` for dense rows of ``dtype``."""
-    formula = FORMULAS[name]
+    formula, item_size = FORMULAS[name], np.dtype(dtype).itemsize
 
     @kernel
     def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
         rows, point = ruler.rows, dense_query(queries, query)
+        values, fetched = view(rows.values, dtype), 0
         for first in range(0, len(places), BATCH):
+            # Scattered rows are asked for a batch ahead, so that the memory works on many at once.
+            while fetched < min(first + 2 * BATCH, len(places)) and rows.column_step == 1:
+                for axis in range(0, min(ruler.width, _MOST_FETCHED), _LINE_BYTES // item_size):
+                    prefetch(values, places[fetched] * rows.row_step + axis)
+                fetched += 1
             # A short batch repeats its last row.
             members = minimum(lane_numbers(np.int64, BATCH) + first, len(places) - 1)
             starts = gather(places, members, 0) * rows.row_step
-            batch = Batch(view(rows.values, dtype), starts, rows.column_step)
+            batch = Batch(values, starts, rows.column_step)
             store(distances, first, formula(batch, point, ruler.params))
 
     return measure

@@ -28,11 +28,15 @@ from nearkin.kernels.collect import (
     offer_marked,
     open_pool,
     settle,
+    trim,
 )
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, scratch
+from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import (
-    bits,
+    Vector,
+    bits_at_most,
+    fold_minimum,
+    widen_unzipped,
     lane_numbers,
     load,
     lowest_bit,
@@ -51,6 +55,8 @@ PROBE = np.dtype(
         ("tolerance", np.float32),
         ("threshold", np.float32),
         ("square", np.float32),
+        ("error", np.float64),  # the query's share in how far a key is from its estimate
+        ("row_error", np.float64),  # the largest share of any row offered
         ("scale", np.float64),
         ("slack", np.float64),
         ("query", np.int64),
@@ -61,7 +67,9 @@ PROBE = np.dtype(
 INFLATION = 1 + 2.0**-18  # on R and e_x, for the float32 rounding of the test itself
 _LARGEST_LIMIT = 2.0**58
 _BLOCK_BYTES = 1 << 17  # of strips, to stay in the second-level cache while the queries pass
-_TILE_SIZE = GROUP * BYTE_LANES
+_ENOUGH_HITS = 16
+_MOST_HITS = _ENOUGH_HITS + GROUP
+_HIT_VALUES = _MOST_HITS * FLOAT_LANES
 
 
 class Panel(NamedTuple):
@@ -71,6 +79,15 @@ class Panel(NamedTuple):
     facts: Span  # float32 [strip, BASE | ROW_UNIT | ROW_ERROR, lane]
     places: Span  # int32
     steps: int
+    shift: int
+    trust: float  # true distances are within this many errors above their keys, or very nearly
+
+
+class Hits(NamedTuple):
+    """Tile rows that may hold a candidate."""
+
+    values: Span
+    owners: Span  # the strip's first row, plus the query's position in its group
 
 
 class Progress(NamedTuple):
@@ -93,6 +110,14 @@ def _likely_rank(k: int, seen: int, rows: int) -> int:
 
 
 @inline
+def _tighten(job: Job, pools: Pools, slot: int, probe: Any, trust: float, seen: int, rows: int) -> None:
+    rank, allowance = _likely_rank(job.ask.k, seen, rows), trust * (probe.error + probe.row_error)
+    may_guess = job.ask.k > 0 and rows > 0 and len(job.source.removed_at) == 0
+    if not (may_guess and trim(pools, slot, rank + (len(job.ask.skips) > 0), allowance)):
+        settle(job, pools, slot, rank)
+
+
+@inline
 def _aim(probe: Any, limit: float, is_euclidean: bool) -> None:
     if not is_euclidean:
         probe.threshold = limit + abs(limit) * (INFLATION - 1) if limit > -np.inf else limit
@@ -111,52 +136,104 @@ def open_pools(job: Job, pools: Pools, probes: Span, progress: Progress) -> None
         pool.trigger = min(pool.trigger, _likely_rank(job.ask.k, MOST_OFFERED, progress.rows))
 
 
+@inline
+def _as_is(values: Vector) -> Vector:
+    return values
+
+
+@inline
+def _widened(values: Vector) -> Vector:
+    return widen_unzipped(values)
+
+
 @cache
 def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
     tile, lanes = (byte_tile, BYTE_LANES) if in_bytes else (float_tile(norm), FLOAT_LANES)
+    as_floats, dtype = (_widened, np.int16) if in_bytes else (_as_is, np.float32)
     is_euclidean = norm == "l2"
+
+    @inline
+    def scores_of(values: Vector, facts: Span, probe: Any, bases: Vector) -> Vector:
+        return multiply_add(as_floats(values) * load(facts, ROW_UNIT * lanes, lanes), probe.gain, bases)
+
+    @inline
+    def note(hits: Hits, count: int, values: Vector, facts: Span, probe: Any, bases: Vector) -> int:
+        """Keep a query's values if any row may pass, without a branch."""
+        store(hits.values, count * lanes, values)
+        least = fold_minimum(scores_of(values, facts, probe, bases))
+        return count + (bits_at_most(least, probe.threshold) != 0)
+
+    @inline
+    def find_hits(
+        panel: Panel, group: Span, probes: Span, first: int, stop: int, hits: Hits
+    ) -> tuple[int, int]:
+        """Run tiles from ``first`` until enough may hold a candidate. Returns how far, and how many."""
+        # The group's largest tolerance serves for this first look.
+        tolerance, count, steps = np.float32(0), 0, panel.steps
+        for member in range(GROUP):
+            tolerance = max(tolerance, probes[member].tolerance)
+        while first < stop and count < _ENOUGH_HITS:
+            values = tile(part(panel.strips, first * steps, lanes * steps), group, steps, panel.shift)
+            facts = part(panel.facts, first * 3, lanes * 3)
+            errors, bases = load(facts, ROW_ERROR * lanes, lanes), load(facts, BASE * lanes, lanes)
+            bases = multiply_add(errors, -tolerance, bases)
+            hits.owners[count] = first
+            count = note(hits, count, values[0], facts, probes[0], bases)
+            hits.owners[count] = first + 1
+            count = note(hits, count, values[1], facts, probes[1], bases)
+            hits.owners[count] = first + 2
+            count = note(hits, count, values[2], facts, probes[2], bases)
+            hits.owners[count] = first + 3
+            count = note(hits, count, values[3], facts, probes[3], bases)
+            hits.owners[count] = first + 4
+            count = note(hits, count, values[4], facts, probes[4], bases)
+            first += lanes
+        return first, count
+
+    @inline
+    def offer_passing(pools: Pools, slot: int, probe: Any, panel: Panel, first: int, values: Vector) -> None:
+        facts, scores = part(panel.facts, first * 3, lanes * 3), scratch(np.float32, lanes)
+        plain = scores_of(values, facts, probe, load(facts, BASE * lanes, lanes))
+        lowered = multiply_add(load(facts, ROW_ERROR * lanes, lanes), -probe.tolerance, plain)
+        store(scores, 0, plain if is_euclidean else lowered)
+        marks = bits_at_most(lowered, probe.threshold) & (1 << min(len(panel.places) - first, lanes)) - 1
+        while marks:
+            lane = lowest_bit(marks)
+            key, error = scores[lane], facts[ROW_ERROR * lanes + lane]
+            share = error * (1 if is_euclidean else probe.tolerance) if key > -np.inf else np.inf
+            probe.row_error = share if share > probe.row_error else probe.row_error
+            if is_euclidean:
+                square = key + error * error + probe.square
+                key = math.sqrt(square if square > 0 else np.float32(0)) - error
+            offer(pools, slot, key, panel.places[first + lane])
+            marks &= marks - 1
 
     @kernel
     def scan(
         job: Job, pools: Pools, probes: Span, groups: Span, panel: Panel, progress: Progress
     ) -> None:
         """Scan a panel for each pool's query. ``groups`` holds the encoded queries."""
-        values, scores = scratch(np.float32, _TILE_SIZE), scratch(np.float32, lanes)
+        hits = Hits(view(scratch(np.float32, _HIT_VALUES), dtype), scratch(np.int64, _MOST_HITS))
         steps, rows, slots = panel.steps, len(panel.places), len(pools.states)
         for slot in range(slots):
             _aim(probes[slot], pools.states[slot].limit, is_euclidean)
         block_rows = max(_BLOCK_BYTES // (64 * steps), 1) * lanes
         for block in range(0, rows, block_rows):
-            for first_slot in range(0, slots, GROUP):
-                group = part(groups, first_slot * steps, GROUP * steps)
-                for first in range(block, min(block + block_rows, rows), lanes):
-                    tile(part(panel.strips, first * steps, lanes * steps), group, steps, values)
-                    facts = part(panel.facts, first * 3, lanes * 3)
-                    for slot in range(first_slot, min(first_slot + GROUP, slots)):
-                        probe = probes[slot]
-                        value = load(values, (slot - first_slot) * lanes, lanes)
-                        value *= load(facts, ROW_UNIT * lanes, lanes)
-                        score = multiply_add(value, probe.gain, load(facts, BASE * lanes, lanes))
-                        errors = load(facts, ROW_ERROR * lanes, lanes)
-                        marks = bits(multiply_add(errors, -probe.tolerance, score) <= probe.threshold)
-                        if not marks:
-                            continue
-                        marks &= (1 << min(rows - first, lanes)) - 1
-                        store(scores, 0, score)
-                        while marks:
-                            lane = lowest_bit(marks)
-                            error = np.float64(facts[ROW_ERROR * lanes + lane])
-                            key = scores[lane] - error * probe.tolerance
-                            if is_euclidean:
-                                square = scores[lane] + error * error + probe.square
-                                key = math.sqrt(max(square, 0.0)) - error
-                            offer(pools, slot, key, panel.places[first + lane])
-                            marks &= marks - 1
+            for leader in range(0, slots, GROUP):
+                group, members = part(groups, leader * steps, GROUP * steps), part(probes, leader, GROUP)
+                reached, stop = block, min(block + block_rows, rows)
+                while reached < stop:
+                    reached, count = find_hits(panel, group, members, reached, stop, hits)
+                    for hit in range(count):
+                        member = hits.owners[hit] & lanes - 1
+                        first, slot = hits.owners[hit] - member, leader + member
+                        values = load(hits.values, hit * lanes, lanes)
+                        offer_passing(pools, slot, members[member], panel, first, values)
                         pool = pools.states[slot]
                         if pool.count >= pool.trigger:
                             seen = progress.seen + first + lanes
-                            settle(job, pools, slot, _likely_rank(job.ask.k, seen, progress.rows))
-                            _aim(probe, pool.limit, is_euclidean)
+                            _tighten(job, pools, slot, members[member], panel.trust, seen, progress.rows)
+                            _aim(members[member], pool.limit, is_euclidean)
 
     return scan
 
@@ -174,7 +251,7 @@ def exact_scan(job: Job, pools: Pools, start: int, stop: int) -> None:
                 store(places, 0, lane_numbers(np.int64, MOST_OFFERED) + first)
                 batch = part(places, 0, count)
                 measure(job.source.ruler, job.ask.queries, pool.query, batch, distances)
-                marks = bits(load(distances, 0, MOST_OFFERED) <= pool.worst) & ((1 << count) - 1)
+                marks = bits_at_most(load(distances, 0, MOST_OFFERED), pool.worst) & ((1 << count) - 1)
                 offer_marked(pools, slot, marks, distances, first)
                 if pool.count >= pool.trigger:
                     settle(job, pools, slot, job.ask.k)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline
 from nearkin.kernels.machine.spans import Span, part, scratch
-from nearkin.kernels.machine.vectors import convert, full, lane_numbers, largest, load, maximum, minimum, select, smallest, store
+from nearkin.kernels.machine.vectors import bits_at_most, count_bits, convert, full, lane_numbers, largest, load, maximum, minimum, select, smallest, store
 
 # Lists are read in whole vectors, so they need this much room past their end.
 LANES = 8
@@ -14,8 +14,9 @@ _HALF = LANES // 2
 _MOST_RANKED = 256  # a tag is a level of the key, times this, plus the pair's index
 _TAG_LEVELS = 2.0**22
 _RANK_ROOM = _MOST_RANKED + 3 * LANES
-_MOST_UNBUCKETED = 168
+_MOST_UNBUCKETED = 144
 _PAIRS_PER_BUCKET = 32
+_BISECTIONS = 8
 _MOST_BUCKETS = 2048
 
 
@@ -118,6 +119,19 @@ def _distribute(source: Pairs, count: int, target: Pairs, ends: Span) -> None:
         place = ends[bucket]
         target.keys[place], target.items[place] = source.keys[index], source.items[index]
         ends[bucket] = place + 1
+
+
+@helper
+def key_at_rank(keys: Span, count: int, rank: int) -> float:
+    """A little above the ``rank``-th smallest key, by bisection. Overwrites the room past the end."""
+    low, high = _key_range(keys, count)
+    store(keys, count, full(np.inf, np.float64, LANES))
+    for _ in range(_BISECTIONS):
+        middle, below = 0.5 * low + 0.5 * high, 0
+        for first in range(0, count, LANES):
+            below += count_bits(bits_at_most(load(keys, first, LANES), middle))
+        low, high = (middle if below < rank else low), (high if below < rank else middle)
+    return high
 
 
 @inline

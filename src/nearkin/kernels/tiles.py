@@ -15,13 +15,14 @@ import numpy as np
 from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.instructions import byte_products
 from nearkin.kernels.machine.spans import Span, part
-from nearkin.kernels.machine.vectors import Vector, convert, full, load, multiply_add, store
+from nearkin.kernels.machine.vectors import Vector, full, load, multiply_add
 from nearkin.kernels.norms import STEPS
 
 GROUP = 5
 FLOAT_LANES, BYTE_LANES = 16, 32
 CHUNK = 64  # coordinates
 CHUNK_STEPS = 1 + CHUNK // 2
+MOST_BYTE_WIDTH = 256 * CHUNK
 # Query codes are raised by this much to be unsigned; 2 * 180 * 90 cannot saturate int16.
 LARGEST_CODE = 90
 
@@ -38,18 +39,25 @@ def _add_byte_products(so_far: Vector, rows: Vector, query: int) -> Vector:
 
 def _group_sums(accumulate: Callable[..., Vector], lanes: int) -> Callable[..., Any]:
     @inline
-    def sums(strip: Span, group: Span, start: int, stop: int, initial: Vector) -> Any:
-        first = second = third = fourth = fifth = initial
-        for step in range(start, stop):
-            rows, queries = load(strip, step * lanes, lanes), part(group, step * GROUP, GROUP)
-            first = accumulate(first, rows, queries[0])
-            second = accumulate(second, rows, queries[1])
-            third = accumulate(third, rows, queries[2])
-            fourth = accumulate(fourth, rows, queries[3])
-            fifth = accumulate(fifth, rows, queries[4])
-        return first, second, third, fourth, fifth
+    def advance(sums: Any, strip: Span, group: Span, step: int) -> Any:
+        rows, queries = load(strip, step * lanes, lanes), part(group, step * GROUP, GROUP)
+        return (
+            accumulate(sums[0], rows, queries[0]),
+            accumulate(sums[1], rows, queries[1]),
+            accumulate(sums[2], rows, queries[2]),
+            accumulate(sums[3], rows, queries[3]),
+            accumulate(sums[4], rows, queries[4]),
+        )
 
-    return sums
+    @inline
+    def sums_of(strip: Span, group: Span, step: int, stop: int, initial: Vector) -> Any:
+        sums = (initial, initial, initial, initial, initial)
+        while step + 1 < stop:
+            sums = advance(advance(sums, strip, group, step), strip, group, step + 1)
+            step += 2
+        return advance(sums, strip, group, step) if step < stop else sums
+
+    return sums_of
 
 
 def _of_difference(step: Callable[..., Vector]) -> Callable[..., Vector]:
@@ -61,19 +69,14 @@ def _of_difference(step: Callable[..., Vector]) -> Callable[..., Vector]:
 
 
 @cache
-def float_tile(norm: str) -> Callable[..., None]:
+def float_tile(norm: str) -> Callable[..., Any]:
     """Products for "l2" and "dot"; for other norms, the distances themselves."""
     accumulate = _add_product if norm in ("l2", "dot") else _of_difference(STEPS[norm])
     sums_of = _group_sums(accumulate, FLOAT_LANES)
 
     @inline
-    def tile(strip: Span, group: Span, steps: int, values: Span) -> None:
-        sums = sums_of(strip, group, 0, steps, full(0.0, np.float32, FLOAT_LANES))
-        store(values, 0, sums[0])
-        store(values, FLOAT_LANES, sums[1])
-        store(values, 2 * FLOAT_LANES, sums[2])
-        store(values, 3 * FLOAT_LANES, sums[3])
-        store(values, 4 * FLOAT_LANES, sums[4])
+    def tile(strip: Span, group: Span, steps: int, shift: int) -> Any:
+        return sums_of(strip, group, 0, steps, full(0.0, np.float32, FLOAT_LANES))
 
     return tile
 
@@ -81,27 +84,31 @@ def float_tile(norm: str) -> Callable[..., None]:
 _byte_sums = _group_sums(_add_byte_products, BYTE_LANES)
 
 
-@inline
-def _widen(values: Span, member: int, sums: Vector, is_first: bool) -> None:
-    wide = convert(sums, np.float32)
-    if not is_first:
-        wide += load(values, member * BYTE_LANES, BYTE_LANES)
-    store(values, member * BYTE_LANES, wide)
+def chunk_shift(width: int) -> int:
+    """Halving each chunk's sum this often makes room for them all in int16."""
+    return (-(-width // CHUNK) - 1).bit_length()
 
 
 @inline
-def byte_tile(strip: Span, group: Span, steps: int, values: Span) -> None:
-    """Products of codes.
+def byte_tile(strip: Span, group: Span, steps: int, shift: int) -> Any:
+    """Products of codes, in units of 2 ** shift, rounded up.
 
-    The int16 sums may wrap on the way. Each chunk of codes has a norm of at most 181, so by
-    Cauchy-Schwarz the true sum is within 181² < 2¹⁵, and the wrapped sum ends up equal to it. The
-    correction takes away what raising the query's codes added.
+    The int16 sums may wrap on the way. Each chunk of codes has a norm of at most 180, so by
+    Cauchy-Schwarz its true sum is within 180² < 2¹⁵ − 256, and the wrapped sum ends up equal to it.
+    The correction takes away what raising the query's codes added, and makes the shift round up.
     """
-    for start in range(0, steps, CHUNK_STEPS):
+    zero = full(0, np.int16, BYTE_LANES)
+    totals = (zero, zero, zero, zero, zero)
+    start = 0
+    while start < steps:
         correction = load(strip, start * BYTE_LANES, BYTE_LANES)
         sums = _byte_sums(strip, group, start + 1, min(start + CHUNK_STEPS, steps), correction)
-        _widen(values, 0, sums[0], start == 0)
-        _widen(values, 1, sums[1], start == 0)
-        _widen(values, 2, sums[2], start == 0)
-        _widen(values, 3, sums[3], start == 0)
-        _widen(values, 4, sums[4], start == 0)
+        totals = (
+            totals[0] + (sums[0] >> shift),
+            totals[1] + (sums[1] >> shift),
+            totals[2] + (sums[2] >> shift),
+            totals[3] + (sums[3] >> shift),
+            totals[4] + (sums[4] >> shift),
+        )
+        start += CHUNK_STEPS
+    return totals

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.kernels.machine.instructions import has_byte_products
+from nearkin.kernels.tiles import MOST_BYTE_WIDTH
 from nearkin.search import trials
 from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.engines import axes, inverted, scans, trees
@@ -20,7 +21,7 @@ from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.engines.scans import FilteredScanEngine, ScanEngine
 from nearkin.search.engines.trees import TreeEngine
 from nearkin.search.metrics import Metric
-from nearkin.search.threads import thread_count
+from nearkin.search.threads import map_threads, shares, thread_count
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 FILTERS = ("none", "float32", "int8", "axes")
@@ -31,7 +32,8 @@ _PREPARING_CYCLES = 600_000  # the Python around any preparation
 _LEAST_FOR_TRIALS = 100  # queries
 _MOST_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
 _MOST_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
-_KEEP_BUILT = 1.1
+_COPIED_AT_ONCE = 1 << 22
+_KEEP_BUILT = 1.15  # what is built already stays, unless it is this much slower
 _LEAST_AXES_WIDTH, _MOST_AXES = 48, 256
 
 
@@ -56,6 +58,11 @@ def _space_width(metric: Metric, rows: Matrix) -> int:
     return 3 if metric.name == "haversine" else rows.shape[1]
 
 
+def _fits_bytes(metric: Metric, rows: Array) -> bool:
+    has_products = metric.space is not None and metric.space.norm in ("l2", "dot")
+    return has_products and rows.shape[1] <= MOST_BYTE_WIDTH
+
+
 def _tree(settings: Settings, rows: Array, algorithm: str = "kd_tree") -> TreeEngine:
     return TreeEngine(settings.metric, rows, algorithm, settings.leaf_size, settings.n_jobs)
 
@@ -64,13 +71,20 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
     space = settings.metric.space
     if space is None or name == "none":
         return ScanEngine(settings.metric, rows)
-    in_bytes = name != "float32" and space.norm in ("l2", "dot")
+    in_bytes = name != "float32" and _fits_bytes(settings.metric, rows)
     encoder = Encoder.fit(space, rows, in_bytes)
     if name == "axes" and space.norm == "l2":
         count = min(-(-len(encoder.centre) // 64) * 16, _MOST_AXES)
         workers = thread_count(settings.n_jobs, rows.size)
         encoder = AxesEncoder.on(encoder, axes.leading_axes(encoder, rows, count, workers))
     return FilteredScanEngine(settings.metric, rows, encoder, settings.n_jobs)
+
+
+def _copy(rows: Array, n_jobs: int | None) -> Array:
+    own, workers = np.empty(rows.shape, rows.dtype), thread_count(n_jobs, rows.size / 2)
+    blocks = shares(len(rows), workers, _COPIED_AT_ONCE // rows.shape[1])
+    map_threads(lambda block: np.copyto(own[block], rows[block]), blocks, workers)
+    return own
 
 
 def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
@@ -84,7 +98,7 @@ def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
     is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _LEAST_TREE_ROWS
     if algorithm == "auto" and metric.fits_kd_tree and is_narrow and settings.filter is None:
         return _tree(settings, rows)
-    own = np.ascontiguousarray(rows) if is_own else np.array(rows, order="C")
+    own = np.ascontiguousarray(rows) if is_own else _copy(rows, settings.n_jobs)
     return _filtered(settings, own, settings.filter or "none")
 
 
@@ -99,7 +113,7 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
     metric, rows, count, k = settings.metric, engine.stored, demand.count, demand.latest.k
     assert metric.space is not None
     size, width = len(rows), _space_width(metric, rows)
-    in_bytes = has_byte_products() and metric.space.norm in ("l2", "dot")
+    in_bytes = has_byte_products() and _fits_bytes(metric, rows)
     scanning = scans.query_cycles(size, width, k, in_bytes)
     filtering = count * scanning + scans.encode_cycles(size, width) + _PREPARING_CYCLES
     is_filtered = isinstance(engine, FilteredScanEngine)
@@ -149,7 +163,7 @@ def _best_filter(
     if not encoder.in_bytes or isinstance(encoder, AxesEncoder):
         return engine
     cycles = trial.cycles(engine)
-    if cycles > scans.query_cycles(size, width, trial.k, in_bytes=False):
+    if cycles > scans.query_cycles(size, width, trial.k, in_bytes=False) * _KEEP_BUILT:
         floats = _filtered(settings, rows, "float32")
         return floats if trial.cycles(floats) < cycles else engine
     if encoder.space.norm != "l2" or width < _LEAST_AXES_WIDTH:
@@ -162,12 +176,12 @@ def _best_filter(
         lost = size * share * scans.candidate_cycles(width) + width * kept / 12
         return count * (saved - lost) - scans.encode_cycles(size, width) - size * width * kept / 12
 
-    if gain(most // 2, 0) < 2 * finding:
+    if gain(most // 2, 0) < 5 * (finding + 10 * _PREPARING_CYCLES):
         return engine
     leading = axes.leading_axes(encoder, rows, most, thread_count(settings.n_jobs, finding))
-    shares = trial.shares_left(engine, leading)
-    kept = max(range(16, most + 1, 16), key=lambda kept: gain(kept, shares[kept - 1]))
-    if gain(kept, shares[kept - 1]) <= 0:
+    left = trial.shares_left(engine, leading)
+    kept = max(range(16, most + 1, 16), key=lambda kept: gain(kept, left[kept // 16 - 1]))
+    if gain(kept, left[kept // 16 - 1]) <= 0:
         return engine
     projecting = AxesEncoder.on(encoder, leading[:kept])
     return FilteredScanEngine(settings.metric, rows, projecting, settings.n_jobs)

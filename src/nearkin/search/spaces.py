@@ -33,6 +33,11 @@ class Space:
     def is_identity(self) -> bool:
         return type(self) is Space
 
+    @property
+    def is_tight(self) -> bool:
+        """Whether distances here are the metric's own, but for rounding."""
+        return self.is_exact or self.norm == "dot"
+
     def points(self, rows: Array) -> Array:
         return rows
 
@@ -50,6 +55,10 @@ class UnitSpace(Space):
     """Unit vectors, for which ‖x − q‖² = 2 (1 − cos). A zero row stays zero, and so is nearer."""
 
     is_centred: bool = False
+
+    @property
+    def is_tight(self) -> bool:
+        return True
 
     def points(self, rows: Array) -> Array:
         units = np.empty(rows.shape)

@@ -59,7 +59,7 @@ class Trial:
         return max((1 + is_squared) * len(growth) / growth.sum(), 1.0) if growth.sum() > 0 else 1.0
 
     def shares_left(self, engine: FilteredScanEngine, leading: Array) -> Array:
-        """For each number of axes, the share of rows that they cannot rule out.
+        """For 16, 32, ... of the axes, the share of rows that they cannot rule out.
 
         Call after ``cycles``. The sample is not the one that the axes were fitted to.
         """
@@ -70,9 +70,12 @@ class Trial:
             for points in (sample, self._request.queries)
         )
         limits = np.broadcast_to(encoder.space.radii(self._thresholds) * encoder.scale, _QUERIES)
-        left = np.zeros(len(leading))
-        for query, limit in zip(queries, limits, strict=True):
-            # Quantising adds about this much of the query's length.
-            reach = min(limit + 0.04 * np.linalg.norm(query), 1e18)
-            left += (np.cumsum((rows - query) ** 2, axis=1) <= reach**2).mean(axis=0)
-        return left / _QUERIES
+        # Quantising adds about this much of the query's length.
+        reaches = np.minimum(limits + 0.04 * np.linalg.norm(queries, axis=1), 1e18)[:, None]
+        squares, left = np.zeros((_QUERIES, len(rows))), []
+        for first in range(0, len(leading), 16):
+            some, theirs = rows[:, first : first + 16], queries[:, first : first + 16]
+            squares += (some**2).sum(axis=1) + (theirs**2).sum(axis=1, keepdims=True)
+            squares -= 2 * axes.products(theirs, some)
+            left.append((squares <= reaches**2).mean())
+        return np.array(left)

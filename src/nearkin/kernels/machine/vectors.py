@@ -138,6 +138,7 @@ for _functions, _names in {
     (operator.mul, operator.imul): ("fmul", "mul"),
     (operator.truediv, operator.itruediv): ("fdiv", "sdiv"),
     (operator.and_, operator.iand): ("and_", "and_"),
+    (operator.rshift, operator.irshift): ("ashr", "ashr"),
     (operator.or_, operator.ior): ("or_", "or_"),
 }.items():
     for _function in _functions:
@@ -260,6 +261,33 @@ def convert(typer: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def widen_unzipped(typer: Any, vector: Any) -> Any:
+    """int16 lanes as float32, times 2¹⁶ and up to 2¹⁶ too large, in one step less than ``convert``.
+
+    Of each 16 lanes, the even ones come first.
+    """
+    result = VectorType(types.float32, vector.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        half = vector.lanes // 2
+        odd = builder.bitcast(args[0], ir.VectorType(_LANE, half))
+        even = builder.shl(odd, odd.type([16] * half))
+        order = [side + first + lane for first in range(0, half, 8) for side in (0, half) for lane in range(8)]
+        return builder.sitofp(shuffle(builder, even, odd, order), context.get_value_type(result))
+
+    return result(vector), generate
+
+
+@intrinsic
+def fold_minimum(typer: Any, vector: Any) -> Any:
+    """The lane-by-lane minimum of the registers that a wide vector fills."""
+    result = VectorType(vector.dtype, _REGISTER_BITS // vector.dtype.bitwidth)
+    return result(vector), lambda context, builder, signature, args: _fold(
+        builder, vector, args[0], _keep("<"), result.lanes
+    )
+
+
+@intrinsic
 def select(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     """``chosen`` in the lanes where ``mask`` holds, else ``otherwise``; float64 for two scalars."""
     vector = _common(chosen, otherwise) or VectorType(types.float64, mask.lanes)
@@ -340,15 +368,19 @@ def set_lanes(typer: Any, marks: Any) -> Any:
     return vector(types.int64), generate
 
 
+def _fold(builder: Any, vector: VectorType, value: Any, emit: Callable[..., Any], to: int) -> Any:
+    lanes = vector.lanes
+    while lanes > to:
+        lanes //= 2
+        low, high = (shuffle(builder, value, value, range(i, i + lanes)) for i in (0, lanes))
+        value = emit(builder, vector, low, high)
+    return value
+
+
 def _reduction(emit: Callable[..., Any]) -> Any:
     def define(typer: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            value, lanes = args[0], vector.lanes
-            while lanes > 1:
-                lanes //= 2
-                low, high = (shuffle(builder, value, value, range(i, i + lanes)) for i in (0, lanes))
-                value = emit(builder, vector, low, high)
-            return builder.extract_element(value, _LANE(0))
+            return builder.extract_element(_fold(builder, vector, args[0], emit, 1), _LANE(0))
 
         return vector.dtype(vector), generate
 

@@ -80,8 +80,12 @@ class AxesEncoder(Encoder):
     def width(self) -> int:
         return len(self.strips) * FLOAT_LANES
 
-    def floats(self, points: Array) -> tuple[Array, Array]:
-        values, facts = super().floats(points)
+    @property
+    def trust(self) -> float:
+        return np.inf
+
+    def floats(self, points: Array, places: Array | None = None) -> tuple[Array, Array]:
+        values, facts = super().floats(points, places)
         projected, projected_facts = centred(_times(values, self.strips), np.zeros(self.width), 1.0)
         rounding = 1.1 * (values.shape[1] + 8) * 2.0**-24 * self.width**0.5
         projected_facts[:, ERROR] += facts[:, ERROR] + np.sqrt(facts[:, SQUARE]) * rounding

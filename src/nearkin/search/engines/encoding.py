@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels import encode, scan
+from nearkin.kernels import encode
 from nearkin.kernels.encode import ERROR, SQUARE, UNIT
 from nearkin.kernels.metrics import TINY
-from nearkin.kernels.scan import INFLATION, PROBE, Panel
-from nearkin.kernels.tiles import BYTE_LANES, CHUNK, FLOAT_LANES, GROUP, LARGEST_CODE
+from nearkin.kernels.scan import PROBE, Panel
+from nearkin.kernels.tiles import BYTE_LANES, CHUNK, FLOAT_LANES, GROUP, LARGEST_CODE, chunk_shift
 from nearkin.search import threads
 from nearkin.search.checks import Array
 from nearkin.search.spaces import Space
@@ -37,13 +37,14 @@ def _power_of_two_scale(sizes: Array) -> Array:
     return np.ldexp(1.0, np.clip(-np.frexp(sizes)[1], -1000, 1000))
 
 
-def centred(points: Array, centre: Array, scale: float) -> tuple[Array, Array]:
-    """Points as padded float32, with their facts."""
-    count, width = points.shape
-    padded = -(-width // encode.LANES) * encode.LANES
-    values = (np.empty if padded == width else np.zeros)((count, padded), np.float32)
-    facts = np.empty((count, 3))
-    encode.centre_points(points, centre, scale, values, facts)
+def centred(
+    points: Array, centre: Array, scale: float, places: Array | None = None
+) -> tuple[Array, Array]:
+    """Points, or those at ``places``, as padded float32, with their facts."""
+    places = np.arange(len(points), dtype=np.int32) if places is None else places
+    values = np.empty((len(places), -(-len(centre) // encode.LANES) * encode.LANES), np.float32)
+    facts = np.empty((len(places), 3))
+    encode.centre_points(points, places, centre, scale, values, facts)
     return values, facts
 
 
@@ -87,8 +88,17 @@ class Encoder:
     def _least_relative_error(self) -> float:
         return 2.0**-7 if self.in_bytes else 1 - self._shrink
 
-    def floats(self, points: Array) -> tuple[Array, Array]:
-        return centred(points, self.centre, self.scale)
+    @property
+    def _shift(self) -> int:
+        return chunk_shift(self.width) if self.in_bytes else 0
+
+    @property
+    def trust(self) -> float:
+        """Errors point every which way, so a distance is off by about 1/√width of their bound."""
+        return 1 + min(3 / self.width**0.5, 1) if self.space.is_tight else np.inf
+
+    def floats(self, points: Array, places: Array | None = None) -> tuple[Array, Array]:
+        return centred(points, self.centre, self.scale, places)
 
     def _codes(self, values: Array, facts: Array) -> Array:
         if self.space.norm == "l1":
@@ -97,42 +107,39 @@ class Encoder:
             return values
         count, padded = values.shape
         codes = np.empty((count, padded // 2 + -(-padded // CHUNK)), np.int16)
-        encode.quantise(values, facts, codes)
+        encode.quantise(values, facts, self._shift, codes)
         return codes
 
     def panel(self, rows: Array, places: Array, workers: int = 1) -> Panel:
         lanes, steps, count = self.lanes, self.steps, -(-len(places) // self.lanes)
         strips = np.empty((count, steps, lanes), np.int16 if self.in_bytes else np.float32)
         facts = np.empty((count, 3, lanes), np.float32)
-        whole = np.resize(places[-1], count * lanes)
+        whole = np.full(count * lanes, places[-1])
         whole[: len(places)] = places
 
+        unit = 2.0 ** (self._shift - 16) if self.in_bytes else 1.0
+        shrink = self._shrink if self.space.norm == "l2" else 0.0
+        least = self._least_relative_error if self.space.norm == "dot" else 0.0
+
         def fill(block: slice) -> None:
-            chosen = rows.take(whole[block.start * lanes : block.stop * lanes], axis=0)
-            values, known = self.floats(self.space.points(chosen))
+            chosen = whole[block.start * lanes : block.stop * lanes]
+            if self.space.is_identity:
+                values, known = self.floats(rows, chosen)
+            else:
+                values, known = self.floats(self.space.points(rows.take(chosen, axis=0)))
             codes = self._codes(values, known)
             encode.interleave(codes, codes.shape[1], steps, lanes, strips[block])
-            facts[block] = self._row_facts(known).reshape(3, -1, lanes).transpose(1, 0, 2)
+            encode.strip_facts(known, lanes, unit, shrink, least, facts[block])
 
         most = _ENCODED_AT_ONCE // (lanes * rows.shape[1])
         threads.map_threads(fill, threads.shares(count, workers, most), workers)
-        return Panel(strips, facts, places, steps)
-
-    def _row_facts(self, known: Array) -> Array:
-        facts = np.zeros((3, len(known)), np.float32)
-        is_wild = known[:, ERROR] == np.inf
-        errors = np.where(is_wild, 0, known[:, ERROR])
-        if self.space.norm == "dot":
-            errors = np.maximum(errors, (known[:, SQUARE] ** 0.5 + errors) * self._least_relative_error)
-        facts[scan.ROW_UNIT], facts[scan.ROW_ERROR] = known[:, UNIT], errors * INFLATION
-        if self.space.norm == "l2":
-            stored_errors = facts[scan.ROW_ERROR].astype(np.float64)
-            facts[scan.BASE] = known[:, SQUARE] * self._shrink - stored_errors**2
-        facts[scan.BASE, is_wild] = -np.inf
-        return facts
+        return Panel(strips, facts, places, steps, self._shift, self.trust)
 
     def probes(self, queries: Array, numbers: Array) -> Probes:
-        points, facts = self.space.points(queries.take(numbers, axis=0)), np.empty(len(numbers), PROBE)
+        points = self.space.points(queries.take(numbers, axis=0))
+        padded = np.zeros(-(-len(numbers) // GROUP) * GROUP, PROBE)
+        padded["threshold"] = np.nan  # which no row passes
+        facts = padded[: len(numbers)]
         facts["query"] = numbers
         if self.space.norm == "dot":
             codes = self._aim_products(points, facts)
@@ -143,13 +150,14 @@ class Encoder:
             if len(slacks := self.space.slacks(points)):
                 with np.errstate(over="ignore"):
                     facts["slack"] += slacks * self.scale
+            facts["error"] = facts["slack"]
             if self.space.norm == "l2":
                 facts["gain"], facts["square"] = -2 * known[:, UNIT], known[:, SQUARE] * self._shrink
             elif self.space.norm == "count":
                 facts["gain"], facts["tolerance"], facts["scale"] = 1, 0, 1
             else:
                 facts["gain"], facts["tolerance"] = self._shrink, 1
-        return Probes(facts, self._grouped(codes))
+        return Probes(padded, self._grouped(codes))
 
     def _aim_products(self, points: Array, facts: Array) -> Array:
         """Bound −q·x, with rows centred on c and queries only scaled.

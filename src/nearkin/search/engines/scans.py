@@ -136,7 +136,7 @@ class FilteredScanEngine(ScanEngine):
             return self.encoder.panel(self._rows, self._places[block])
         strips = slice(block.start // self.encoder.lanes, -(-block.stop // self.encoder.lanes))
         kept = self._kept
-        return Panel(kept.strips[strips], kept.facts[strips], self._places[block], kept.steps)
+        return Panel(kept.strips[strips], kept.facts[strips], self._places[block], *kept[3:])
 
     def _run(
         self,
