@@ -13,6 +13,15 @@ _MODULES = {
     "search.index": ["Index"],
     "search.trees": ["KDTree", "BallTree"],
     "search.pairwise": ["distance", "pairwise_distances"],
+    "learn.unsupervised": ["NearestNeighbors", "KNeighborsTransformer", "kneighbors_graph", "radius_neighbors_graph"],
+    "learn.classifiers": ["KNeighborsClassifier", "RadiusNeighborsClassifier"],
+    "learn.choosing_k": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
+    "learn.adaptive": ["AdaptiveKNNClassifier"],
+    "learn.weight_adjusted": ["WeightAdjustedKNNClassifier"],
+    "learn.selection": ["NeighborsFeatureSelector"],
+    "learn.editing": ["WilsonEditor", "Condenser"],
+    "learn.auto.estimators": ["AutoKNNClassifier", "AutoKNNRegressor"],
+    "learn.regressors": ["KNeighborsRegressor", "RadiusNeighborsRegressor"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 _SUBMODULES = ("spatial",)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import carray, types
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 
 from nearkin.kernels.machine.compiler import Kernel, kernel
@@ -64,4 +65,4 @@ def compiled_measure(function: Callable[..., float], extra: tuple[Any, ...], dty
             if np.isnan(distances[index]):
                 raise ValueError(NOT_A_NUMBER)
 
-    return Kernel(measure, cached=False)
+    return Kernel(measure, runs_users_code=True, pipeline=Compiler)

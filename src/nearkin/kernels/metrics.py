@@ -254,7 +254,12 @@ def _mahalanobis(batch: Batch, query: Span, params: Span) -> Vector:
     distances, unsafe = sqrt(form), out_of_range(form)
     if bits(unsafe):
         unit = _chebyshev(batch, query, params)
-        rescaled = unit * sqrt(maximum(_quadratic_form(batch, query, params, unit), 0.0))
+        form, rounding = _quadratic_form(batch, query, params, unit), 0.0
+        for axis in range(len(query)):
+            rounding += 1e-9 * abs(params[axis * (len(query) + 1)])
+        if bits(form < -rounding):
+            raise ValueError("VI is not positive semi-definite: a squared distance came out negative")
+        rescaled = unit * sqrt(maximum(form, 0.0))
         distances = select(unsafe, select(unit < np.inf, rescaled, unit), distances)
     return distances
 
@@ -322,7 +327,7 @@ def _boolean(batch: Batch, query: Span, params: Span) -> Vector:
     both = in_row = lanes(0.0)
     in_query, width = 0.0, len(query)
     for axis in range(width):
-        x, y = select(column(batch, axis) != 0, 1.0, 0.0), float(query[axis] != 0)
+        x, y = select(column(batch, axis) != 0, 1.0, 0.0), 1.0 if query[axis] else 0.0
         both, in_row, in_query = both + x * y, in_row + x, in_query + y
     row_only, query_only = in_row - both, in_query - both
     one = row_only + query_only

@@ -1,5 +1,7 @@
 """Building a tree: midpoint splits of tight boxes, or median splits where those are lopsided."""
 
+import math
+
 import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline, kernel
@@ -16,7 +18,10 @@ from nearkin.kernels.machine.vectors import (
     set_lanes,
     smallest,
     store,
+    total,
 )
+from nearkin.kernels.metrics import TINY
+from nearkin.kernels.norms import add_square
 from nearkin.kernels.tree import (
     CHILD,
     EQUAL_LEAF,
@@ -34,6 +39,7 @@ from nearkin.kernels.tree import (
 _LANES = 8
 _LOPSIDED = 12  # a side with under this fraction of the rows
 _SAMPLES = 15
+_LEAST_SAMPLED_WIDTH = 5  # with fewer axes, the widest serves as well
 _LEAVES_PER_NODE = 6  # this many full leaves' rows usually split into one node's worth
 
 
@@ -116,12 +122,23 @@ def _swap(values: Span, left: Span, right: Span, count: int) -> None:
 
 
 @inline
+def _sample_spread(values: Span, start: int, stop: int) -> float:
+    """Grows with the standard deviation, which a few outliers sway less than they do the extent."""
+    step = (stop - start - _LANES) // 3
+    one, two = load(values, start, _LANES), load(values, start + step, _LANES)
+    three, four = load(values, start + 2 * step, _LANES), load(values, start + 3 * step, _LANES)
+    return math.sqrt(total(add_square(add_square((one - four) * (one - four), one - three), two - four)))
+
+
+@inline
 def _split(tree: Tree, node: int, child: int, work: Span) -> int:
     """Partition a child along its widest axis, and return where the upper side starts."""
     start, stop = links_of(tree, node, START)[child], links_of(tree, node, STOP)[child]
     box, widest, widest_extent = bounds_of(tree, node), 0, 0.0
     for axis in range(tree.width):
         extent = box[(tree.width + axis) * FAN_OUT + child] - box[axis * FAN_OUT + child]
+        if tree.width >= _LEAST_SAMPLED_WIDTH and stop - start > 3 * _LANES:
+            extent = max(_sample_spread(tree_column(tree, axis), start, stop), extent * 1e-6, min(extent, TINY))
         if extent > widest_extent:
             widest, widest_extent = axis, extent
     values, size = tree_column(tree, widest), stop - start

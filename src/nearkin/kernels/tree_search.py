@@ -30,7 +30,7 @@ from nearkin.kernels.machine.compiler import Kernel, helper, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import (
     Vector,
-    bits_above,
+    bits,
     bits_at_most,
     bits_below,
     convert,
@@ -75,6 +75,8 @@ _BLOCK_KEYS = _BLOCKS * LEAF_LANES
 _SHORTLIST_MARGIN = 1.5
 _UNUSUAL = 4  # times the usual steps, at which a sweep gives up
 _SECOND_GUESSES = 2
+_MOST_GUESSED_WIDTH = 5  # above, a little too much radius is far too many leaves, unless k is large
+_CLEARLY = 1 - 2.0**-20
 _MEMORY = 0.25
 _FORGET = 8.0
 # The guessed limit is the recent queries' typical one times a margin, which these steps steer
@@ -150,7 +152,7 @@ def _descender(gaps_to: Callable[..., Vector], read: Callable[..., int]) -> Call
     @helper
     def descend(tree: Tree, job: Job, pools: Pools, point: Span) -> int:
         """Offer every leaf within the limit, nearest first, and return the steps."""
-        pool, leaf = pools.states[0], scratch(np.int32, 1)
+        pool, leaves, k = pools.states[0], scratch(np.int32, FAN_OUT), job.ask.k
         nodes, pending = scratch(np.int64, MOST_LEVELS), scratch(np.float64, _STACK_SIZE)
         depth = node = steps = 0
         while True:
@@ -173,8 +175,16 @@ def _descender(gaps_to: Callable[..., Vector], read: Callable[..., int]) -> Call
                     continue
                 if link(tree, slot, CHILD) > 0:
                     break
-                leaf[0] = slot
-                steps += read(tree, job, pools, point, leaf)
+                # Once there is a k-th row, the node's other near leaves are read along with this.
+                marks = 1 << child
+                if pool.settled >= k:
+                    is_leaf = load(links_of(tree, node, CHILD), 0, FAN_OUT) < 0
+                    is_near = is_leaf & (gaps < pool.limit * _CLEARLY - TINY)
+                    marks, gaps = marks | bits(is_near), select(is_near, np.inf, gaps)
+                store(leaves, 0, set_lanes(marks) + slot_of(node, 0))
+                steps += read(tree, job, pools, point, part(leaves, 0, count_bits(marks)))
+                if pool.count >= 2 * k:
+                    settle(job, pools, 0, k)
             nodes[depth] = node
             store(pending, depth * FAN_OUT, gaps)
             depth, node = depth + 1, link(tree, slot, CHILD)
@@ -202,6 +212,7 @@ def tree_search(shape: str, norm: str) -> Kernel:
         listed, listed_limit, cell_end = -1, 0.0, 0
         pool, leaves = pools.states[0], scratch(np.int32, SWEEP_ROOM)
         k, width = job.ask.k, tree.width
+        is_guessing = k > 0 and width <= _MOST_GUESSED_WIDTH + k // 16
         typical, margin, usual_steps, steps = np.inf, 1 + 2 / math.sqrt(k + 1), 16.0, 0
         for position in range(len(order)):
             query, upcoming = order[position], order[min(position + _LOOK_AHEAD, len(order) - 1)]
@@ -209,7 +220,7 @@ def tree_search(shape: str, norm: str) -> Kernel:
             prefetch_to_write(job.sink.distances, upcoming * k)
             prefetch_to_write(job.sink.rows, upcoming * k)
             point, slack = part(points, query * width, width), slacks[query] if len(slacks) else 0.0
-            guess, misses, steps_before = typical * margin if k else np.inf, 0, steps
+            guess, misses, steps_before = typical * margin if is_guessing else np.inf, 0, steps
             while True:
                 open_pool(job, pool, query, 1.0, slack)
                 count_inside(job, pool)
@@ -227,6 +238,8 @@ def tree_search(shape: str, norm: str) -> Kernel:
                     most = min(int(_UNUSUAL * usual_steps), MOST_SWEPT)
                     count, taken = sweep(tree, job, query, point, pool.limit, most, leaves)
                     steps += taken
+                    if count < 0:
+                        steps_before = steps  # or giving up would soon seem usual
                 if count >= 0:
                     steps += read(tree, job, pools, point, part(leaves, 0, count))
                 else:

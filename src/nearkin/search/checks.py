@@ -141,10 +141,7 @@ def as_radii(radius: Any, name: str, queries: int, allow_negative: bool = False)
     return radii
 
 
-def check_fits(size: int, what: str, advice: str) -> None:
-    """Refuse a result of ``size`` bytes that would exhaust the memory."""
-    if size <= _ALWAYS_FITS:
-        return
+def free_memory() -> int:
     import psutil
 
     free = psutil.virtual_memory().available
@@ -152,7 +149,12 @@ def check_fits(size: int, what: str, advice: str) -> None:
         process = psutil.Process()
         if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             free = min(free, cap - process.memory_info().vms)
-    if size > free:
+    return free
+
+
+def check_fits(size: int, what: str, advice: str) -> None:
+    """Refuse a result of ``size`` bytes that would exhaust the memory."""
+    if size > _ALWAYS_FITS and size > (free := free_memory()):
         raise ValueError(
             f"{what} would need {size / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free; {advice}"
         )

@@ -329,7 +329,7 @@ def _requests(
         yield segment, segment.choice.engine_for(settings, request, count), request
 
 
-def split(values: Array, offsets: Array) -> Array:
+def split(values: Array | list[Any], offsets: Array) -> Array:
     """An object array of the pieces between consecutive offsets."""
     ends = offsets.tolist()
     return np.fromiter(map(values.__getitem__, map(slice, ends, ends[1:])), object, len(ends) - 1)

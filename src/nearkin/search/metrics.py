@@ -23,7 +23,7 @@ ALIASES = {
     "p": "minkowski",
     "sokalmichener": "rogerstanimoto",
 }
-_PLAIN_NORMS = {1.0: "manhattan", 2.0: "euclidean", np.inf: "chebyshev"}
+PLAIN_NORMS = {1.0: "manhattan", 2.0: "euclidean", np.inf: "chebyshev"}
 _SPACES: dict[str, Callable[[int], Space | None]] = {
     "euclidean": lambda width: Space("l2", is_exact=True),
     "manhattan": lambda width: Space("l1", is_exact=True),
@@ -112,8 +112,8 @@ def _minkowski(width: int, p: Any = 2, w: Any = None) -> Metric:
         raise ValueError(f"p must be a number greater than 0, got {p!r}")
     p = float(p)
     if w is None:
-        if p in _PLAIN_NORMS:
-            return resolve(_PLAIN_NORMS[p], {}, width)
+        if p in PLAIN_NORMS:
+            return resolve(PLAIN_NORMS[p], {}, width)
         return Metric("minkowski", "minkowski", np.array([p]), spaces.minkowski_space(p, width))
     weights = _numbers(w, "w", (width,))
     if (weights < 0).any():
@@ -139,9 +139,6 @@ def _mahalanobis(width: int, V: Any = None, VI: Any = None) -> Metric:
         matrix = np.linalg.inv(_numbers(V, "V", shape)) if VI is None else _numbers(VI, "VI", shape)
     except np.linalg.LinAlgError:
         raise ValueError("V is singular; pass its pseudo-inverse as VI") from None
-    spectrum = np.linalg.eigvalsh(matrix / 2 + matrix.T / 2)
-    if spectrum[0] < -1e-6 * abs(spectrum[-1]):
-        raise ValueError(f"{'V' if VI is None else 'VI'} must be positive semi-definite")
     return Metric("mahalanobis", "mahalanobis", matrix.ravel(), spaces.whitened_space(matrix))
 
 

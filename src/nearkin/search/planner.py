@@ -27,6 +27,7 @@ ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 FILTERS = ("none", "float32", "int8", "axes")
 
 _ALWAYS_TREE_WIDTH = 4  # up to here, no data makes a scan faster
+_ALWAYS_TRIED_WIDTH = 11
 _LEAST_TREE_ROWS = 64
 _PREPARING_CYCLES = 600_000  # the Python around any preparation
 _LEAST_FOR_TRIALS = 100  # queries
@@ -104,6 +105,8 @@ def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
 
 def is_open(settings: Settings, engine: Engine) -> bool:
     """Whether more queries could justify another engine."""
+    if isinstance(engine, TreeEngine):
+        return settings.algorithm == "auto" and engine.tree.width > _ALWAYS_TRIED_WIDTH // 2
     is_dense_scan = isinstance(engine, ScanEngine) and not is_sparse(engine.stored)
     return is_dense_scan and settings.metric.space is not None and settings.filter is None
 
@@ -116,6 +119,11 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
     in_bytes = has_byte_products() and _fits_bytes(metric, rows)
     scanning = scans.query_cycles(size, width, k, in_bytes)
     filtering = count * scanning + scans.encode_cycles(size, width) + _PREPARING_CYCLES
+    if isinstance(engine, TreeEngine):
+        # Other queries, or a larger k, may no longer suit the tree.
+        if filtering > count * scanning * 2 or trials.Trial(rows, demand.latest).cycles(engine) < 2 * scanning:
+            return engine
+        return _filtered(settings, engine.rows(), "int8" if in_bytes else "float32")
     is_filtered = isinstance(engine, FilteredScanEngine)
     now = count * (scanning if is_filtered else size * scans.exact_cycles(metric, rows.shape[1]))
     trial = trials.Trial(rows, demand.latest)
@@ -141,11 +149,12 @@ def _tree_within(settings: Settings, trial: trials.Trial, cycles: float) -> Engi
     assert settings.metric.space is not None
     if width > _MOST_MAPPED_WIDTH and not settings.metric.space.is_identity:
         return None
-    # Rows that fill few dimensions suit a tree, though less so the more columns they lie across.
-    filled = min(trial.intrinsic_dimension(settings.metric), width)
-    steps = trees.uniform_steps(len(rows), 0.75 * filled + math.log2(width / filled), trial.k)
-    if steps * trees.step_cycles(width) > cycles:
-        return None
+    if width > _ALWAYS_TRIED_WIDTH:
+        # Rows that fill few dimensions suit a tree, though less so the more columns they lie across.
+        filled = min(trial.intrinsic_dimension(settings.metric), width)
+        steps = trees.uniform_steps(len(rows), 0.8 * filled + math.log2(width / filled), trial.k)
+        if steps * trees.step_cycles(width) > cycles:
+            return None
     if (thinning := rows.size // _MOST_TRIED_VALUES) > 1:
         sample = _tree(settings, rows[shuffled_places(len(rows))[: len(rows) // thinning]])
         if trial.cycles(sample) * thinning**0.6 > cycles:

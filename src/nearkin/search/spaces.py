@@ -123,7 +123,7 @@ def weighted_space(p: float, weights: Array) -> Space | None:
 
 def whitened_space(matrix: Array) -> Space | None:
     """For δᵀ M δ = ‖δ L‖² with M = L Lᵀ, if M is far enough from singular."""
-    width, spread = len(matrix), np.sqrt(np.diag(matrix))
+    width, spread = len(matrix), np.sqrt(np.maximum(np.diag(matrix), 0))
     if not ((spread > 1e-50) & (spread < 1e50)).all():
         return None
     # Rounding errors do not depend on the columns' scales, so the condition number is taken

@@ -9,13 +9,6 @@ from nearkin.search.index import Index
 from nearkin.search.metrics import NAMES
 
 
-def _as_table(points: Any) -> tuple[Any, tuple[int, ...] | None]:
-    """Queries may have any number of leading axes; also returns those, if there are several."""
-    if getattr(points, "ndim", 2) <= 2:
-        return points, None
-    return np.reshape(points, (-1, points.shape[-1])), points.shape[:-1]
-
-
 class _Tree(Index):
     valid_metrics: ClassVar[list[str]]
     _algorithm: ClassVar[str]
@@ -54,10 +47,7 @@ class _Tree(Index):
         The last three arguments choose a strategy in scikit-learn, and cannot change an answer
         here. Results are always sorted.
         """
-        table, shape = _as_table(X)
-        distances, indices = super().query(table, k)
-        if shape:
-            distances, indices = distances.reshape(*shape, k), indices.reshape(*shape, k)
+        distances, indices = super().query(X, k)
         return (distances, indices) if return_distance else indices
 
     def query_radius(  # type: ignore[override]
@@ -68,13 +58,8 @@ class _Tree(Index):
         count_only: bool = False,
         sort_results: bool = False,
     ) -> Any:
-        """As ``Index.query_radius``."""
-        table, shape = _as_table(X)
-        radii: Array = np.ravel(r) if shape else r
-        found = super().query_radius(table, radii, return_distance, count_only, sort_results)
-        if not shape:
-            return found
-        return tuple(part.reshape(shape) for part in found) if return_distance else found.reshape(shape)
+        """As ``Index.query_radius``, with scikit-learn's name for the queries."""
+        return super().query_radius(X, r, return_distance, count_only, sort_results)
 
 
 class KDTree(_Tree):

@@ -29,12 +29,12 @@ class Trial:
     def _request(self) -> Request:
         """A few of the latest queries or, if there are too few, stored rows in their stead."""
         queries, k, radii = self._latest[:3]
-        is_stored = len(self._latest.skips) > 0
         if len(queries) < _QUERIES:
-            queries, radii, is_stored = self.rows, np.median(radii, keepdims=True), True
+            queries, radii = self.rows, np.median(radii, keepdims=True)
         chosen = np.linspace(0, len(queries) - 1, _QUERIES).astype(np.intp)
         radii = radii[chosen] if len(radii) > 1 else radii
-        return Request(queries[chosen].astype(np.float64), k + (k and is_stored), radii, self._latest.n_jobs)
+        # One more neighbour, because a query is often a stored row, which is too easy to find.
+        return Request(queries[chosen].astype(np.float64), k and k + 1, radii, self._latest.n_jobs)
 
     def cycles(self, engine: Engine) -> float:
         """What a query costs in this engine."""

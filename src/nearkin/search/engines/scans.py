@@ -41,12 +41,12 @@ def exact_cycles(metric: Metric, width: int) -> float:
 
 def tile_cycles(width: int, in_bytes: bool) -> float:
     """The cost of filtering one pair."""
-    return width / (48 if in_bytes else 14) + 0.45
+    return width / (38 if in_bytes else 12) + (0.9 if in_bytes else 1.2)
 
 
 def candidate_cycles(width: int) -> float:
     """The cost of a row that gets through a filter."""
-    return 1.2 * width + 120
+    return width + 150
 
 
 def query_cycles(size: int, width: int, k: int, in_bytes: bool) -> float:

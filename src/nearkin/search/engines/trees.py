@@ -42,12 +42,12 @@ _MAPPED_AT_ONCE = 1 << 15
 
 def step_cycles(width: int) -> float:
     """The cost of bounding a node's children or of reading a leaf."""
-    return 12 * width + 50
+    return 22 * width + 60
 
 
 def uniform_steps(size: int, width: float, k: int) -> float:
     """About how many steps a query takes among uniform points, which are a tree's worst case."""
-    leaves = (1 + 1.1 * (max(k, 1) / 20) ** (1 / width)) ** min(width, 64)
+    leaves = (1 + 0.98 * (max(k, 1) / 20) ** (1 / width)) ** min(width, 64)
     return min(leaves + size.bit_length() / 2, size / 16 + 2)
 
 
@@ -146,7 +146,7 @@ class TreeEngine(Engine):
         slacks, (count, width), k = self.space.slacks(points), points.shape, request.k
         cycles = count * uniform_cycles(self.size, width, k)
         workers = threads.thread_count(1 if is_interpreted(self.metric) else request.n_jobs, cycles)
-        pieces = workers * (int(min(cycles / 8e6, _TASKS_PER_THREAD)) + 1) if workers > 1 else 1
+        pieces = workers * (int(min(cycles / 12e6, _TASKS_PER_THREAD)) + 1) if workers > 1 else 1
         size, regions = min(-(-count // pieces), _MOST_QUERIES_PER_TASK), None
         if count < _LEAST_SORTED:
             order, shares = np.arange(count, dtype=np.int32), threads.blocks(count, size)

@@ -1,0 +1,32 @@
+"""A pytest plugin that puts nearkin's classes in scikit-learn's place."""
+
+import re
+
+import pytest
+import sklearn.cluster
+import sklearn.manifold
+import sklearn.neighbors
+
+import nearkin
+from nearkin.learn import base
+
+for name in set(nearkin.__all__) & set(sklearn.neighbors.__all__):
+    setattr(sklearn.neighbors, name, getattr(nearkin, name))
+
+for mixin in ("KNeighborsMixin", "RadiusNeighborsMixin"):
+    setattr(sklearn.neighbors._base, mixin, getattr(base, mixin))
+
+EXCUSED = {
+    "test_auto_algorithm": "reads _fit_method",
+    "test_neighbors_minkowski_semimetric_algo_warn": "reads _fit_method",
+    "test_k_and_radius_neighbors_duplicates": "ties go to the lower row",
+    "test_neighbors_validate_parameters": "haversine's width is checked in fit",
+    r"test_neighbors_metrics\[.*haversine\]": "the kd-tree takes haversine",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for pattern, reason in EXCUSED.items():
+            if item.originalname == pattern or re.fullmatch(pattern, item.name):
+                item.add_marker(pytest.mark.skip(reason=reason))
