@@ -12,7 +12,8 @@ from sklearn.metrics import DistanceMetric
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearkin.learn import graphs
+from nearkin.kernels.votes import Ballots
+from nearkin.learn import graphs, vote
 from nearkin.search import metrics
 from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
@@ -181,9 +182,16 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
 class KNeighborsMixin(NeighborsBase):
     n_neighbors: Any
+    weights: Any
 
     def _default_k(self) -> Any:
         return self.n_neighbors
+
+    def _vote_weights(self) -> vote.Weights:
+        return self.weights
+
+    def _ballots(self, X: Any) -> Ballots:
+        return vote.nearest_ballots(*self.kneighbors(X), self._vote_weights())
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find the nearest fitted rows, by (distance, row number).

@@ -37,7 +37,9 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows of ``X``, and keep their labels: a column of them, or one per output."""
         self._validate_params()
-        X, y = self._validated(X, y, reset=True)
+        return self._fit_valid(*self._validated(X, y, reset=True))
+
+    def _fit_valid(self, X: Any, y: Any) -> Self:
         columns, self.outputs_2d_ = label_columns(y)
         self._labels = [Labels(column) for column in columns.T]
         self._describe_classes()
@@ -69,9 +71,6 @@ class KNeighborsVoter(ClassifierBase, KNeighborsMixin):
         if len(each) != len(self._labels):
             raise ValueError(f"class_weight has {len(each)} entries for {len(self._labels)} outputs")
         self._class_weights = [labels.weights(one) for labels, one in zip(self._labels, each, strict=True)]
-
-    def _ballots(self, X: Any) -> Ballots:
-        return vote.nearest_ballots(*self.kneighbors(X), self.weights)
 
     def _elect(self, ballots: Ballots, scores: bool) -> list[vote.Election]:
         return [

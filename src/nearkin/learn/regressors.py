@@ -24,7 +24,9 @@ class RegressorBase(RegressorMixin, NeighborsBase):
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows of ``X``, and keep their targets: a column of them, or one per output."""
         self._validate_params()
-        X, y = self._validated(X, y, reset=True)
+        return self._fit_valid(*self._validated(X, y, reset=True))
+
+    def _fit_valid(self, X: Any, y: Any) -> Self:
         self._targets = Values(y)
         self._fit_rows(X)
         return self
@@ -38,9 +40,8 @@ class RegressorBase(RegressorMixin, NeighborsBase):
         return self._targets.shaped(means)
 
 
-class KNeighborsAverager(RegressorBase, KNeighborsMixin):
-    def _ballots(self, X: Any) -> Ballots:
-        return vote.nearest_ballots(*self.kneighbors(X), self.weights)
+class KNeighborsAverager(KNeighborsMixin, RegressorBase):
+    """The predictions of every regressor that asks the k nearest rows."""
 
 
 class KNeighborsRegressor(KNeighborsAverager):

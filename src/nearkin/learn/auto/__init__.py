@@ -1,0 +1,1 @@
+"""The kNN that tunes itself."""

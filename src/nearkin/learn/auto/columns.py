@@ -1,0 +1,97 @@
+"""Arrays and data frames as plain columns: float64 with NaN, or objects that are text or None."""
+
+import datetime
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils import check_array
+
+from nearkin.search.checks import Array
+
+_SECONDS_PER_DAY = 86_400
+
+
+class Columns(list[Array]):
+    """Columns that are already plain, which the Auto estimators take as they are."""
+
+    def __init__(self, columns: list[Array], names: list[str] | None = None) -> None:
+        super().__init__(columns)
+        self.names = names
+
+    def take(self, rows: Any) -> "Columns":
+        return Columns([column[rows] for column in self], self.names)
+
+
+def as_text(value: Any) -> str:
+    """A category's name, which is the same whether a frame holds it as 3 or as 3.0."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def _is_missing(value: Any) -> bool:
+    is_unequal = value != value  # noqa: PLR0124
+    return value is None or is_unequal is value or bool(is_unequal)  # pandas' NA compares as itself
+
+
+def _from_objects(values: Any) -> Array:
+    known = [None if type(value) is not str and _is_missing(value) else value for value in values]
+    kinds = set(map(type, known)) - {type(None)}
+    if all(issubclass(kind, Real | np.bool_) or kind.__name__ == "Decimal" for kind in kinds):
+        return np.array([np.nan if value is None else value for value in known], np.float64)
+    if all(issubclass(kind, datetime.date) for kind in kinds):
+        return _from_array(np.array(known, "datetime64[s]"))
+    return np.array([None if value is None else as_text(value) for value in known], object)
+
+
+def _from_array(values: Array) -> Array:
+    if values.dtype.kind in "mM":
+        seconds = values.astype(f"{values.dtype.char}8[s]")
+        return np.where(np.isnat(seconds), np.nan, seconds.astype(np.int64) / _SECONDS_PER_DAY)
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
+    return values.astype(np.float64) if values.dtype.kind in "biuf" else _from_objects(values.tolist())
+
+
+def _from_series(series: Any) -> Array:
+    if series.dtype == nw.Datetime:
+        series = series.dt.replace_time_zone(None)
+    if series.dtype in (nw.Categorical, nw.Enum):
+        return to_texts(_from_objects(series.to_list()))
+    return _from_array(series.to_numpy())
+
+
+def to_texts(column: Array) -> Array:
+    if column.dtype == object:
+        return column
+    distinct, places = np.unique(column, return_inverse=True)
+    return np.array([None if np.isnan(value) else as_text(value) for value in distinct], object)[places]
+
+
+def to_numbers(column: Array, name: str) -> Array:
+    if column.dtype == object:
+        numbers = np.empty(len(column))
+        for row, text in enumerate(column):
+            try:
+                numbers[row] = np.nan if text is None else float(text)
+            except ValueError:
+                raise ValueError(f"X: {text!r} at row {row}, column {name} is not a number") from None
+        column = numbers
+    if (is_infinite := np.isinf(column)).any():
+        raise ValueError(f"X contains infinity at row {is_infinite.argmax()}, column {name}")
+    return column
+
+
+def read_columns(X: Any) -> Columns:
+    if isinstance(X, Columns):
+        return X
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame) and min(frame.shape):
+        names = frame.columns if all(isinstance(name, str) for name in frame.columns) else None
+        return Columns([_from_series(series) for series in frame.iter_columns()], names)
+    # A list may mix numbers and text, which NumPy would all make text.
+    values = np.array(X, object) if isinstance(X, list | tuple) else X
+    values = check_array(values, dtype=None, ensure_all_finite=False, input_name="X")
+    return Columns([_from_array(column) for column in values.T])

@@ -1,0 +1,41 @@
+"""Where encoded rows lie: a scaling, then weights or a linear map, then any text beside them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from nearkin.learn.auto.features import Encoded
+from nearkin.learn.auto.scaling import Scaling
+from nearkin.learn.metric_learning import mapped
+from nearkin.search.checks import Array, Matrix
+
+
+@dataclass(frozen=True)
+class Geometry:
+    scaling: Scaling
+    metric: str
+    flag_size: float  # of a category's 1, beside the scaled numbers
+    projection: Array | None = None
+    text_weight: float = 0.0
+
+    @classmethod
+    def fit(cls, scale: str, metric: str, encoded: Encoded) -> "Geometry":
+        flag_size = {"arctan": 0.45, "minmax": 0.5}.get(scale, 1.0)
+        return cls(Scaling.fit(scale, encoded.numbers), metric, flag_size)
+
+    def dense(self, encoded: Encoded) -> Array:
+        points = self.scaling(encoded.numbers)
+        if encoded.flags.shape[1]:
+            points = np.hstack([points, encoded.flags * self.flag_size])
+        if not points.shape[1]:
+            return np.zeros((len(points), 1))
+        return points if self.projection is None else mapped(points, self.projection)
+
+    def points(self, encoded: Encoded) -> Matrix:
+        if not self.text_weight:
+            return self.dense(encoded)
+        return sparse.hstack([sparse.csr_array(self.dense(encoded)), encoded.words * self.text_weight], format="csr")
+
+    def with_text(self, weight: float, metric: str) -> "Geometry":
+        return replace(self, text_weight=weight, metric=metric)

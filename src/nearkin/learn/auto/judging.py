@@ -1,0 +1,56 @@
+"""How good a set of leave-one-out neighbours is, for each way of voting."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.learn import vote
+from nearkin.search.checks import Array
+
+
+class Vote(NamedTuple):
+    weights: vote.Weights
+    k: int
+
+
+class Neighbors(NamedTuple):
+    distances: Array
+    rows: Array
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Losses on the anchor rows. Lower is better."""
+
+    targets: Array  # of all rows: class codes, or a column of numbers
+    class_weights: Array | None  # None for regression
+    anchors: Array
+    importance: Array  # of each anchor; sums to 1
+    is_absolute: bool = False
+
+    def row_losses(self, ballots: Any) -> Array:
+        truth = self.targets[self.anchors]
+        if self.class_weights is None:
+            errors = (vote.average(ballots, self.targets) - truth)[:, 0]
+            return np.abs(errors) if self.is_absolute else errors**2
+        # Mistakes alone are too few to compare by. The Brier score sees near misses too.
+        winners, scores = vote.elect(ballots, self.targets, self.class_weights, "nearest", scores=True)
+        totals = np.einsum("ij->i", scores)
+        own = scores[np.arange(len(truth)), truth] / totals
+        brier = 1 - 2 * own + np.einsum("ij,ij->i", scores, scores) / totals**2
+        return (winners != truth) + brier
+
+    def losses(self, found: Neighbors, votes: list[Vote]) -> Array:
+        by_k = {weights: vote.ballots_by_k(*found, weights) for weights in {v.weights for v in votes}}
+        return np.array([(self.row_losses(by_k[weights](k)) * self.importance).sum() for weights, k in votes])
+
+
+def smoothed(losses: Array, votes: list[Vote]) -> Array:
+    """Each loss blended with those of the next smaller and larger k, against lucky picks."""
+    result = losses.copy()
+    for weights in {v.weights for v in votes}:
+        run = [index for index, v in enumerate(votes) if v.weights == weights]
+        padded = np.pad(losses[run], 1, mode="edge")
+        result[run] = 0.6 * padded[1:-1] + 0.2 * (padded[:-2] + padded[2:])
+    return result

@@ -1,0 +1,205 @@
+"""Dropping training rows: those that are noise (editing), and those that add nothing (condensing)."""
+
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import _safe_indexing
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from nearkin.learn import vote
+from nearkin.learn.base import SEARCH_CONSTRAINTS, NeighborsBase
+from nearkin.learn.targets import Labels, label_columns
+from nearkin.search.checks import Array, is_sparse
+from nearkin.search.index import Index
+from nearkin.search.pairwise import pairwise_distances
+from nearkin.search.threads import blocks
+
+_HART_BLOCK = 512
+
+
+class _Sampler(NeighborsBase):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required, tags.target_tags.multi_output = True, False
+        return tags
+
+    def _new_index(self, rows: Any) -> Index:
+        metric, params = self._effective_metric()
+        options = {"algorithm": self.algorithm, "leaf_size": self.leaf_size, "n_jobs": self.n_jobs}
+        return Index(rows, metric, **options, **params)
+
+    def _keep(self, X: Any, labels: Labels) -> Array:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Choose the rows to keep, as ``sample_indices_``, in order."""
+        self._validate_params()
+        X, y = self._validated(X, y, reset=True)
+        columns, is_multiple = label_columns(y)
+        if is_multiple:
+            raise ValueError("y must be a single column of labels")
+        labels = Labels(columns[:, 0])
+        self.sample_indices_ = np.flatnonzero(self._keep(X, labels))
+        if len(gone := np.delete(labels.classes, labels.codes[self.sample_indices_])):
+            names = ", ".join(map(str, gone))
+            warnings.warn(f"class {names} is gone: none of its rows was kept", stacklevel=2)
+        return self
+
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """The kept rows and labels, in the containers that they came in."""
+        kept = self.fit(X, y).sample_indices_
+        return _safe_indexing(X.tocsr() if is_sparse(X) else X, kept), _safe_indexing(y, kept)
+
+
+class WilsonEditor(_Sampler):
+    """Remove, all at once, every row that its nearest other rows outvote (Wilson, 1972).
+
+    A tied vote keeps the row. It works as a step of an imbalanced-learn pipeline.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=3
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As in ``NearestNeighbors``.
+
+    Examples
+    --------
+    >>> from nearkin import WilsonEditor
+    >>> X, y = [[0], [1], [2], [3], [8], [9], [10]], [0, 0, 1, 0, 1, 1, 1]
+    >>> WilsonEditor().fit(X, y).sample_indices_
+    array([0, 1, 3, 4, 5, 6])
+    """
+
+    _parameter_constraints: ClassVar = {
+        **SEARCH_CONSTRAINTS,
+        "n_neighbors": [Interval(Integral, 1, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int = 3,
+        *,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+
+    def _keep(self, X: Any, labels: Labels) -> Array:
+        if X.shape[0] <= self.n_neighbors:
+            raise ValueError(f"n_neighbors={self.n_neighbors} needs more rows than n_samples={X.shape[0]}")
+        distances, rows = self._new_index(X).query(None, self.n_neighbors)
+        ballots = vote.nearest_ballots(distances, rows, "uniform")
+        winners, votes = vote.elect(ballots, labels.codes, labels.weights(None)).winners, labels.codes[rows]
+        return (votes == labels.codes[:, None]).sum(axis=1) == (votes == winners[:, None]).sum(axis=1)
+
+
+class _NearestKept:
+    """Each row's nearest kept row so far, by (distance, row number)."""
+
+    def __init__(self, count: int) -> None:
+        self.distances, self.rows = np.full(count, np.inf), np.full(count, count)
+
+    def offer(self, askers: Array, distances: Array, rows: Any) -> None:
+        distances, known = np.nan_to_num(distances, nan=np.inf, posinf=np.inf), self.distances[askers]
+        is_nearer = (distances < known) | ((distances == known) & (rows < self.rows[askers]))
+        self.distances[askers[is_nearer]] = distances[is_nearer]
+        self.rows[askers[is_nearer]] = np.broadcast_to(rows, askers.shape)[is_nearer]
+
+    def ask(self, X: Any, askers: Array, index: Index, numbers: Array) -> None:
+        distances, found = index.query(X[askers], 1)
+        self.offer(askers, distances[:, 0], numbers[found[:, 0]])
+
+
+class Condenser(_Sampler):
+    """Keep a few rows on which 1-NN still gets all the others right.
+
+    It works as a step of an imbalanced-learn pipeline. Noisy rows are all kept, so edit first.
+
+    Parameters
+    ----------
+    method : {"fcnn", "hart"}, default="fcnn"
+        "fcnn" (Angiulli, 2005) starts from the row nearest each class's mean; each round, every
+        kept row adds the nearest row of another class among those that it is nearest to. "hart"
+        (1968) starts from the first row, and sweeps the others, keeping each that it gets wrong.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As in ``NearestNeighbors``.
+
+    Examples
+    --------
+    >>> from nearkin import Condenser
+    >>> X, y = [[0], [1], [10], [11], [12], [20], [21], [22]], list("aabbbccc")
+    >>> Condenser("hart").fit_resample(X, y)
+    ([[0], [10], [20]], ['a', 'b', 'c'])
+    """
+
+    _parameter_constraints: ClassVar = {**SEARCH_CONSTRAINTS, "method": [StrOptions({"fcnn", "hart"})]}
+
+    def __init__(
+        self,
+        method: str = "fcnn",
+        *,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.method = method
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+
+    def _keep(self, X: Any, labels: Labels) -> Array:
+        if self.metric == "precomputed":
+            raise ValueError("Condenser needs the rows themselves, not precomputed distances")
+        return (self._fcnn if self.method == "fcnn" else self._hart)(X, labels.codes)
+
+    def _fcnn(self, X: Any, codes: Array) -> Array:
+        is_kept, nearest, seeds = np.zeros(len(codes), bool), _NearestKept(len(codes)), []
+        for members in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
+            rows = X[members].astype(np.float64)
+            mean = rows.mean(axis=0) if is_sparse(rows) else np.nanmean(rows, axis=0)
+            seeds.append(members[self._new_index(rows).query(np.asarray(mean).reshape(1, -1))[1].item()])
+        added = np.sort(seeds)
+        while len(added):
+            is_kept[added] = True
+            others = np.flatnonzero(~is_kept)
+            nearest.ask(X, others, self._new_index(X[added]), added)
+            wrong = others[codes[nearest.rows[others]] != codes[others]]
+            wrong = wrong[np.argsort(nearest.distances[wrong], kind="stable")]
+            added = np.sort(wrong[np.unique(nearest.rows[wrong], return_index=True)[1]])
+        return is_kept
+
+    def _hart(self, X: Any, codes: Array) -> Array:
+        is_kept, nearest = np.arange(len(codes)) == 0, _NearestKept(len(codes))
+        added = np.zeros(1, np.intp)
+        while len(added):
+            # Rows before those that the last sweep added have not been measured against them.
+            others = np.flatnonzero(~is_kept)
+            nearest.ask(X, others, self._new_index(X[added]), added)
+            added, index = added[:0], None
+            for block in blocks(len(others), _HART_BLOCK):
+                if index is not None:
+                    nearest.ask(X, others[block], index, added)
+                if len(more := self._sweep(X, codes, others[block], nearest)):
+                    added = np.append(added, more)
+                    if index is None:
+                        index = self._new_index(X[more])
+                    else:
+                        index.add(X[more])
+            is_kept[added] = True
+        return is_kept
+
+    def _sweep(self, X: Any, codes: Array, block: Array, nearest: _NearestKept) -> list[int]:
+        (metric, params), kept = self._effective_metric(), []
+        while (is_wrong := codes[nearest.rows[block]] != codes[block]).any():
+            row, block = block[is_wrong.argmax()], block[is_wrong.argmax() + 1 :]
+            kept.append(row)
+            nearest.offer(block, pairwise_distances(X[[row]], X[block], metric, **params)[0], row)
+        return kept

@@ -1,0 +1,132 @@
+"""Feature weights, or a linear map, learned by gradient descent on a soft leave-one-out vote.
+
+This is neighbourhood components analysis (Goldberger and others, 2004) with two changes: each row
+looks only at its nearest candidates, found again every few steps, and the vote has no fixed scale.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.kernels import learning
+from nearkin.kernels.learning import LANES, Candidates, Targets
+from nearkin.search.checks import Array, Matrix
+from nearkin.search.index import Index
+
+_CANDIDATES = 32
+_ROUNDS, _STEPS_PER_ROUND = 4, 3  # candidates go stale quickly, so the rounds are short
+_LEAST_ANCHORS, _MOST_ANCHORS = 500, 1500
+_WEIGHT_RATE, _MIXING_RATE, _SHARPNESS_RATE = 0.3, 0.025, 0.3
+# Pulls towards equal weights and no mixing. Slopes are totals over the rows, so these fade as the
+# data grows.
+_WEIGHT_PENALTY, _MIXING_PENALTY = 1.0, 80.0
+_FIRST_SHARPNESS, _MOST_SHARPNESS = 4.0, 40.0
+_LARGEST_VALUE = 1e6  # in standard deviations; keeps float32 sums finite
+
+
+def others_nearest(index: Index, points: Matrix, anchors: Array, k: int) -> tuple[Array, Array]:
+    """The k nearest rows to some of an index's own rows, each without itself."""
+    distances, rows = index.query(points[anchors], k + 1)
+    is_own = rows == anchors[:, None]
+    is_own[:, -1] |= ~is_own.any(axis=1)
+    return distances[~is_own].reshape(-1, k), rows[~is_own].reshape(-1, k)
+
+
+def mapped(points: Array, projection: Array) -> Array:
+    """Points times a weight per column, or times a matrix."""
+    if projection.ndim == 1:
+        return points * projection.astype(points.dtype)
+    result = np.zeros((len(points), projection.shape[1]), points.dtype)
+    matrix = np.ascontiguousarray(projection, points.dtype)
+    learning.apply_map(np.ascontiguousarray(points), points.shape[1], matrix, result)
+    return result
+
+
+class _Adam:
+    def __init__(self, values: Array, rate: float) -> None:
+        self.values, self._rate = values, rate
+        self._mean, self._square, self._steps = np.zeros_like(values), 0.0, 0
+
+    def step(self, slope: Array, pace: float) -> None:
+        self._steps += 1
+        self._mean += 0.3 * (slope - self._mean)
+        self._square += 0.1 * (slope * slope - self._square)
+        # Part of each step size is shared, so that what has only noise for a slope moves less.
+        size = np.sqrt(0.5 * (self._square + np.mean(self._square)) / (1 - 0.9**self._steps)) + 1e-12
+        self.values -= pace * self._rate * self._mean / (1 - 0.7**self._steps) / size
+
+
+class _Projection:
+    """diag(weights) × (identity + mixing), on rows padded to whole vectors."""
+
+    def __init__(self, width: int, size: int, is_full: bool) -> None:
+        self._is_full, self._is_real = is_full, np.arange(size) < width
+        self._logs = _Adam(np.zeros(size), _WEIGHT_RATE / (1 + is_full))
+        self._mixing = _Adam(np.zeros((size, size) if is_full else 0), _MIXING_RATE)
+        self._update()
+
+    def _update(self) -> None:
+        logs = self._logs.values
+        self._weights = np.exp(logs - logs[self._is_real].max()) * self._is_real
+        self.values = self._weights
+        if self._is_full:
+            self.values = self._weights[:, None] * (np.eye(len(logs)) + self._mixing.values)
+
+    def step(self, slope: Array, pace: float) -> None:
+        logs, stretch = self._logs.values, slope * self.values
+        if self._is_full:
+            stretch = stretch.sum(axis=1)
+            self._mixing.step(slope * self._weights[:, None] + _MIXING_PENALTY * self._mixing.values, pace)
+        self._logs.step(stretch + _WEIGHT_PENALTY * (logs - logs[self._is_real].mean()) * self._is_real, pace)
+        self._update()
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Rows of about unit spread, and what their neighbours should agree on."""
+
+    points: Array
+    targets: Targets
+    seed: int
+    n_jobs: int | None = None
+
+    def _anchors(self, teachers: Array, rng: np.random.Generator) -> Array:
+        votes = self.targets.votes[teachers]
+        most = min(max(len(teachers) // 4, _LEAST_ANCHORS), _MOST_ANCHORS)
+        if len(teachers) <= most and not np.ptp(votes):
+            return teachers
+        return rng.choice(teachers, min(len(teachers), most), p=votes / votes.sum())
+
+    def _candidates(self, points: Array, metric: str, anchors: Array) -> tuple[Array, Candidates]:
+        """The rows that take part in a round, and the candidates numbered among those."""
+        index = Index(points, metric, n_jobs=self.n_jobs)
+        neighbors = others_nearest(index, points, anchors, min(_CANDIDATES, len(points) - 1))[1]
+        is_used = np.zeros(len(points), bool)
+        is_used[anchors] = is_used[neighbors] = True
+        place = np.cumsum(is_used) - 1
+        return np.flatnonzero(is_used), Candidates(place[anchors], place[neighbors])
+
+    def learn(self, metric: str, teachers: Array, is_full: bool, effort: int = 1) -> Array:
+        """Weights or, if ``is_full``, a matrix, under which the ``teachers`` rows are predicted well."""
+        rng, (count, width) = np.random.default_rng(self.seed), self.points.shape
+        size = -(-width // LANES) * LANES
+        padded = np.zeros((count, size), np.float32)
+        padded[:, :width] = self.points.clip(-_LARGEST_VALUE, _LARGEST_VALUE)
+        projection = _Projection(width, size, is_full)
+        log_sharpness = _Adam(np.log([_FIRST_SHARPNESS]), _SHARPNESS_RATE)
+        rounds = _ROUNDS * effort * (2 if is_full and len(teachers) > 1000 else 1)
+        for round_ in range(rounds):
+            anchors, pace = self._anchors(teachers, rng), 1 - 0.7 * round_ / rounds
+            used, candidates = self._candidates(mapped(padded, projection.values)[:, :width], metric, anchors)
+            targets = self.targets._replace(values=self.targets.values[used], votes=self.targets.votes[used])
+            rows = padded[used]
+            for _ in range(_STEPS_PER_ROUND):
+                points, slopes = mapped(rows, projection.values), np.zeros_like(rows)
+                sharpness = min(np.exp(log_sharpness.values[0]), _MOST_SHARPNESS)
+                sharper = learning.soft_vote_slopes(
+                    points, size, metric == "manhattan", sharpness, candidates, targets, slopes
+                )
+                slope = mapped(rows.T, slopes) if is_full else np.einsum("ij,ij->j", rows, slopes)
+                projection.step(slope * (len(teachers) / len(anchors)), pace)
+                log_sharpness.step(np.array([sharper]), pace)
+        return projection.values[:width, :width] if is_full else projection.values[:width]
