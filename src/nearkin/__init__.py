@@ -21,10 +21,15 @@ _MODULES = {
     "learn.selection": ["NeighborsFeatureSelector"],
     "learn.editing": ["WilsonEditor", "Condenser"],
     "learn.auto.estimators": ["AutoKNNClassifier", "AutoKNNRegressor"],
+    "files.models": ["save", "load"],
+    "cluster.kmeans": ["KMeans"],
+    "cluster.choosing": ["choose_clusters"],
+    "cluster.gmeans": ["GMeans"],
+    "textbook.tree": ["TextbookKDTree"],
     "learn.regressors": ["KNeighborsRegressor", "RadiusNeighborsRegressor"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
-_SUBMODULES = ("spatial",)
+_SUBMODULES = ("spatial", "plot", "dask")
 
 __all__ = sorted(_HOMES)
 

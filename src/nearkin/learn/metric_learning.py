@@ -34,6 +34,8 @@ def others_nearest(index: Index, points: Matrix, anchors: Array, k: int) -> tupl
 
 def mapped(points: Array, projection: Array) -> Array:
     """Points times a weight per column, or times a matrix."""
+    if len(projection) != points.shape[1]:
+        raise ValueError(f"a projection of {len(projection)} columns cannot map {points.shape[1]}")
     if projection.ndim == 1:
         return points * projection.astype(points.dtype)
     result = np.zeros((len(points), projection.shape[1]), points.dtype)

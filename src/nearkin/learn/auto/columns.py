@@ -6,7 +6,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils import check_array
 
 from nearkin.search.checks import Array
 
@@ -91,6 +90,8 @@ def read_columns(X: Any) -> Columns:
     if isinstance(frame, nw.DataFrame) and min(frame.shape):
         names = frame.columns if all(isinstance(name, str) for name in frame.columns) else None
         return Columns([_from_series(series) for series in frame.iter_columns()], names)
+    from sklearn.utils import check_array
+
     # A list may mix numbers and text, which NumPy would all make text.
     values = np.array(X, object) if isinstance(X, list | tuple) else X
     values = check_array(values, dtype=None, ensure_all_finite=False, input_name="X")

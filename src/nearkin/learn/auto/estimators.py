@@ -43,6 +43,7 @@ class Explanation(NamedTuple):
 
 
 class AutoKNN(BaseEstimator):
+    table_: dict[str, Any]  # for a model trained from a file, that file's layout
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
         "scale": [StrOptions(set(SCALES)), None],
@@ -177,7 +178,8 @@ class AutoKNN(BaseEstimator):
         self.features_, self.geometry_, self.sample_indices_ = fitted, geometry, kept
         self._settings, self._columns, self._y = settings, columns, y
         self.n_features_in_ = len(fitted)
-        vars(self).pop("feature_names_in_", None)
+        for stale in ("feature_names_in_", "table_"):
+            vars(self).pop(stale, None)
         if columns.names is not None:
             self.feature_names_in_ = np.array(columns.names, object)
         self.n_neighbors_, self.weights_ = settings["n_neighbors"], settings["weights"]

@@ -18,7 +18,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"  # kana and Chinese charac
 _TOKEN = re.compile(f"[^\\W{_UNSPACED}]+|[{_UNSPACED}]|[$£€¥!?]")
 _PAIR = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
 _LOOKED_AT = 2000
-_LEAST_TEXT_TOKENS = 3.5
+_LEAST_TEXT_TOKENS = 2.6
 
 
 def tokens(text: str | None) -> list[str]:

@@ -186,8 +186,12 @@ class Tuner:
             found = Neighbors(*(np.concatenate(part)[np.argsort(tested)] for part in zip(*pieces, strict=True)))
             entries.append((smoothed(judge.losses(found, brief), brief).min(), geometries[0], found))
         _, best, found = min(entries, key=_LOSS)
-        if best.projection is not None and not is_large:
-            best = self._learn(start, _Plan(best.metric, best.projection.ndim == 2), rows, self.n_jobs)
+        if best.projection is not None:
+            # Learned again from all rows, twice: the mean of two runs is steadier than either.
+            plan = _Plan(best.metric, best.projection.ndim == 2)
+            twins = [replace(self, seed=self.seed + run) for run in (1, 2)]
+            runs = self._each(lambda twin, n_jobs: twin._learn(start, plan, rows, n_jobs), twins)
+            best = replace(best, projection=np.mean([run.projection for run in (best, *runs)], axis=0))
         return best, found
 
     def _with_text(self, dense: Geometry) -> Geometry:

@@ -1,0 +1,61 @@
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+from typer import Option
+
+from nearkin.cli import printing, summaries
+from nearkin.cli.options import JsonFlag, Reading, Report, Roles, RowsOutput, Scale, Seed, TableArgument, with_groups
+
+EXAMPLE = "nearkin cluster examples/penguins.csv --k 3 -o groups.csv"
+_MOST_SHOWN_CLUSTERS = 12
+
+
+def _show(summary: dict[str, Any]) -> None:
+    summaries.show_columns(summary)
+    if scores := summary.get("scores"):
+        printing.say("Scores for each number of clusters:")
+        cells = ([value if name == "k" else printing.number(value) for value in values] for name, values in scores.items())
+        printing.show_table([list(scores), *zip(*cells, strict=True)])
+        printing.say("Each method's choice: " + ", ".join(f"{name} {k}" for name, k in summary["picks"].items()))
+    printing.say(f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:")
+    clusters = summary["clusters"]
+    rows = [["cluster", "rows", *clusters[0]["centre"]], *([one["cluster"], one["rows"], *one["centre"].values()] for one in clusters)]
+    printing.show_table(zip(*rows, strict=True) if len(clusters) <= _MOST_SHOWN_CLUSTERS else rows)
+
+
+@with_groups
+def run(
+    table: TableArgument,
+    roles: Roles,
+    reading: Reading,
+    k: Annotated[int | None, Option("--k", "-k", min=1, metavar="N", help="How many clusters. Default: chosen, up to 10.")] = None,
+    scale: Annotated[Scale, Option(help="How to put the columns on one scale.")] = "zscore",
+    output: RowsOutput = None,
+    seed: Seed = 0,
+    report: Report = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Group similar rows by k-means, and add each row's cluster.
+
+    When the rows go to standard output the summary goes to standard error. With --json and no -o,
+    only the summary is printed.
+    """
+    with printing.progress(f"Reading {table}") as show:
+        from nearkin.files.safe_output import check_output
+        from nearkin.files.writing import write_table
+        from nearkin.workflows import clustering, reports
+
+        check_output(output, [table])
+        reports.check_report(report, [table, output])
+        result = clustering.cluster(table, reading.options(), roles.options(), k, scale, seed, show)
+        summary = result.summary()
+        if report:
+            show("Drawing the report")
+            reports.write_clustering(report, result, summary)
+    printing.notice(*result.notices)
+    if output or not as_json:
+        write_table(output, *result.rows())
+    has_rows = str(output) == "-" or (output is None and not as_json)
+    with redirect_stdout(sys.stderr if has_rows else sys.stdout):
+        (printing.show_json if as_json else _show)(summary)

@@ -1,0 +1,74 @@
+"""Results go to standard output, notices to standard error, and users' text stays text."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from nearkin.files.terminal import printable
+
+_MOST_CELL_WIDTH = 40
+
+
+def say(text: str = "") -> None:
+    encoding = sys.stdout.encoding
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def notice(*texts: str) -> None:
+    for text in texts:
+        print(f"note: {printable(text)}", file=sys.stderr)
+
+
+def fail(message: str) -> NoReturn:
+    print(f"error: {printable(message.strip())}", file=sys.stderr)
+    sys.exit(1)
+
+
+def show_json(summary: dict[str, Any]) -> None:
+    print(json.dumps(summary, indent=2))
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def show_table(rows: Iterable[Sequence[Any]]) -> None:
+    """The first column to the left, the others to the right."""
+    from rich.cells import cell_len, set_cell_size
+
+    def fitted(cell: Any) -> str:
+        text = printable(number(cell) if isinstance(cell, float) else str(cell))
+        return text if cell_len(text) <= _MOST_CELL_WIDTH else set_cell_size(text, _MOST_CELL_WIDTH - 3) + "..."
+
+    cells = [list(map(fitted, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        say("  ".join(["", row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]).rstrip())
+
+
+@contextmanager
+def progress(first: str, is_wanted: bool = True) -> Iterator[Callable[[str], None]]:
+    """On a terminal, a spinner with the time so far and a line that the caller updates."""
+    if not (is_wanted and sys.stderr.isatty()):
+        yield lambda text: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(first))
+        yield lambda text: bar.update(task, description=printable(text))
+
+
+def prints_rows_to_terminal(output: Any) -> bool:
+    return (output is None or str(output) == "-") and sys.stdout.isatty()
+
+
+def reporting(pieces: Iterable[Any], report: Callable[[], None]) -> Iterator[Any]:
+    for piece in pieces:
+        report()
+        yield piece

@@ -1,0 +1,59 @@
+"""What was read, chosen and scored, in words."""
+
+from collections import Counter
+from typing import Any
+
+from nearkin.cli.printing import number, say, show_table
+
+_MOST_NAMED, _MOST_CONFUSED = 20, 30
+_LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
+
+
+def show_columns(summary: dict[str, Any]) -> None:
+    say(f"Read {summary['rows']:,} rows and {len(summary['columns'])} columns:")
+    for role in dict.fromkeys(column["role"] for column in summary["columns"]):
+        names = [column["name"] for column in summary["columns"] if column["role"] == role]
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        say(f"  {role}: {', '.join(names[:_MOST_NAMED])}{more}")
+
+
+def show_task(summary: dict[str, Any]) -> None:
+    say(f"Target: {summary['target']} ({summary['task']})")
+    show_columns(summary)
+
+
+def _model_words(choices: dict[str, Any]) -> str:
+    balanced = ", balanced classes" if choices.get("class_weight") else ""
+    return (
+        f"k = {choices['k']}, scale {choices['scale']}{_LEARNED[choices['learn']]}, "
+        f"{choices['metric']} distance, {choices['weights']} votes{balanced}"
+    )
+
+
+def show_choices(summary: dict[str, Any]) -> None:
+    counts = Counter(map(_model_words, summary.get("choices_by_fold", [summary])))
+    for words, count in counts.most_common(_MOST_NAMED):
+        say(f"Model: {words}" + (f" ({count} of {counts.total()} folds)" if len(counts) > 1 else ""))
+
+
+def show_scores(summary: dict[str, Any], title: str) -> None:
+    how = f"in {summary['folds']} folds" if summary["folds"] > 1 else "held out"
+    if summary["task"] == "regression":
+        say(f"{title}, on {summary['tested']:,} rows {how}:")
+        rows = [[name, *(number(summary[prefix + score]) for score in ("rmse", "mae", "r2"))] for name, prefix in (("kNN", ""), ("baseline (the mean)", "baseline_"))]
+        show_table([["", "RMSE", "MAE", "R²"], *rows])
+        return
+    say(f"{title}: {summary['errors']} errors of {summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}")
+    say(f"Baseline (always the majority class): {summary['baseline_error_rate']:.1%}")
+    say(f"Balanced accuracy: {summary['balanced_accuracy']:.1%}")
+
+
+def show_confusion(summary: dict[str, Any]) -> None:
+    classes = summary.get("classes", [])
+    if not 0 < len(classes) <= _MOST_CONFUSED:
+        return
+    say("Confusion matrix (rows: actual, columns: predicted):")
+    is_short = sum(map(len, classes)) <= 60
+    heads = classes if is_short else [f"({index})" for index in range(1, len(classes) + 1)]
+    sides = classes if is_short else [f"{head} {label}" for head, label in zip(heads, classes, strict=True)]
+    show_table([["", *heads], *([side, *row] for side, row in zip(sides, summary["confusion"], strict=True))])

@@ -1,0 +1,149 @@
+"""Separated text, read a block at a time."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from nearkin.files.cells import is_number
+from nearkin.files.layout import Row, is_blank
+
+SPACES = " "
+_SEPARATORS = [",", ";", "\t", "|"]
+_BLOCK_CHARACTERS = 1 << 22
+_SNIFFED_LINES, _SNIFFED_CHARACTERS = 60, 20_000
+_MOST_LINES_IN_A_CELL = 1000
+
+
+def _parse(lines: Any, sep: str, **options: Any) -> Any:
+    if sep == SPACES:
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True, **options)
+
+
+def _split_plainly(line: str, sep: str) -> Row:
+    return line.split() if sep == SPACES else line.rstrip("\r\n").split(sep)
+
+
+def _numbers_per_line(lines: list[str], sep: str) -> tuple[int, float]:
+    """How many cells of a usual line are numbers, and the share of lines that are as wide."""
+    rows = [next(_parse([line[:100_000]], sep), []) for line in lines]
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    numbers = [sum(map(is_number, row[:50])) for row in rows if len(row) == width]
+    return int(np.median(numbers)), count / len(rows)
+
+
+def find_separator(lines: list[str]) -> str:
+    from clevercsv import Detector
+
+    lines = [line for line in lines[:1000] if line.strip()][:_SNIFFED_LINES]
+    if not lines:
+        return ","
+    # Quoted text says nothing about the separator, and single quotes are not quotes here.
+    sample = re.sub(r'"(?:[^"]|"")*"(?=[,;\t|\r\n]|$)', "a", "".join(lines))
+    sample = "\n".join(line[:2000] for line in re.sub("['\"~\\\\]", "", sample).splitlines())[:_SNIFFED_CHARACTERS]
+    # A comma that is only ever between digits, beside another separator, is part of a number.
+    others = [sep for sep in _SEPARATORS[1:] if sum(sep in line for line in sample.splitlines()) > len(lines) / 2]
+    dialect = Detector().detect(sample, delimiters=others or _SEPARATORS, method="consistency")
+    sep = (dialect and dialect.delimiter) or (others or [","])[0]
+    if others and sep != "," and _numbers_per_line(lines, sep)[1] < 0.8 <= _numbers_per_line(lines, ",")[1]:
+        sep = ","
+    # The library does not know runs of spaces.
+    (spaced, evenness), (separated, _) = _numbers_per_line(lines, SPACES), _numbers_per_line(lines, sep)
+    has_spaced_cells = not any(re.search(rf"{re.escape(sep)}\s|\s{re.escape(sep)}", line.strip()) for line in lines[-3:] if sep != "\t")
+    is_wider = len(_split_plainly(lines[-1], SPACES)) > 1 and spaced > (separated if sep != "," else 0)
+    return SPACES if is_wider and evenness > 0.7 and has_spaced_cells and _splits_numbers(lines[-1], sep) else sep
+
+
+def _splits_numbers(line: str, sep: str) -> bool:
+    """Whether spaces, more than ``sep``, are what stands between this line's values."""
+    if sep not in line:
+        return True
+    cells = next(_parse([line[:100_000]], sep), [])
+    return any(not is_number(cell) and len(words := cell.split()) > 1 and all(map(is_number, words)) for cell in cells)
+
+
+class DelimitedReader:
+    def __init__(self, stream: IO[str], sep: str | None) -> None:
+        self._stream = stream
+        self._lines = stream.readlines(_BLOCK_CHARACTERS)  # read but not yet parsed
+        self._line_number = 1
+        if self._lines:
+            self._lines[0] = self._lines[0].removeprefix("\ufeff")
+            if "\0" in self._lines[0] + self._lines[-1]:
+                raise UnicodeError
+        self.sep = sep or find_separator(self._lines)
+
+    def _more_lines(self) -> Iterator[str]:
+        while line := self._stream.readline():
+            self._lines.append(line)
+            yield line
+
+    def _record(self, position: int) -> tuple[Row, int]:
+        """The row that starts at this line, and how many lines it takes. A stray quote is text."""
+        line, lines = self._lines[position], self._lines
+        plain = _split_plainly(line, self.sep)
+        if '"' not in line:
+            return plain, 1
+        following = chain(map(lines.__getitem__, range(position, len(lines))), self._more_lines())
+        reader = _parse(islice(following, _MOST_LINES_IN_A_CELL), self.sep, strict=True)
+        try:
+            row = next(reader)
+        except csv.Error:
+            padded = re.sub(rf'" +(?={re.escape(self.sep)}|\s*$)', '"', line)
+            try:
+                return next(_parse([padded], self.sep, strict=True)), 1
+            except csv.Error:
+                return plain, 1
+        spanned = lines[position : position + reader.line_num]
+        if len(spanned) > 1 and all(len(_split_plainly(one, self.sep)) == len(plain) >= len(row) > 1 for one in spanned):
+            return plain, 1  # two stray quotes, with whole rows between them
+        return row, reader.line_num
+
+    def rows(self, most: int | None = None) -> tuple[list[Row], list[int]]:
+        """The next rows that are not blank, and their line numbers: ``most`` of them, or a block."""
+        rows, numbers, position, stop = [], [], 0, len(self._lines)
+        while position < stop and len(rows) != most:
+            row, taken = self._record(position)
+            if not is_blank(row):
+                rows.append(row)
+                numbers.append(self._line_number + position)
+            position += taken
+        self._advance(position)
+        return rows, numbers
+
+    def _advance(self, count: int) -> None:
+        self._lines = self._lines[count:] or self._stream.readlines(_BLOCK_CHARACTERS)
+        self._line_number += count
+
+    @property
+    def is_done(self) -> bool:
+        return not self._lines
+
+    def tidy_block(self, width: int) -> tuple[list[Any], Any] | None:
+        """The next block as columns and line numbers, if Arrow can be trusted with it."""
+        text, names = "".join(self._lines), [str(column) for column in range(width)]
+        if self.sep == SPACES or not self.sep.isascii() or '"' in text:
+            return None
+        try:
+            block = arrow_csv.read_csv(
+                io.BytesIO(text.encode()),
+                arrow_csv.ReadOptions(column_names=names, block_size=1 << 21),
+                arrow_csv.ParseOptions(delimiter=self.sep, quote_char=False),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        blank = re.compile(rf"[\s{re.escape(self.sep)}]*")
+        if len(block) != len(self._lines) or any(map(blank.fullmatch, self._lines)):
+            return None
+        lines = self._line_number + np.arange(len(block))
+        self._advance(len(block))
+        return [column.combine_chunks() for column in block.columns], lines

@@ -1,0 +1,109 @@
+"""Answering the rows of a new table with a saved model, a piece at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nearkin.files.cells import NumberReader, as_texts
+from nearkin.files.reading import read_pieces
+from nearkin.files.table import ReadOptions, Table, counted
+from nearkin.files.writing import Piece, unused_name
+from nearkin.learn.auto.columns import Columns
+from nearkin.learn.auto.estimators import AutoKNN, AutoKNNClassifier
+from nearkin.learn.auto.features import CATEGORY, NUMBER, Feature
+from nearkin.search.checks import Array
+from nearkin.search.threads import blocks
+from nearkin.workflows.matching import match_columns
+
+_ANSWER_CELLS = 1 << 21
+
+
+def layout_of(model: AutoKNN) -> dict[str, Any]:
+    """The training file's layout; for a model fitted in Python, its columns and then a target."""
+    names = [feature.name for feature in model.features_]
+    plain = {
+        "columns": [*names, "target"],
+        "has_names": hasattr(model, "feature_names_in_"),
+        "target": len(names),
+        "features": list(range(len(names))),
+        "dates": [],
+    }
+    return getattr(model, "table_", plain)
+
+
+def read_feature(reader: NumberReader, position: int, feature: Feature, is_date: bool) -> Array:
+    if feature.role == NUMBER:
+        return reader.read_dates(position) if is_date else reader.read(position)
+    texts = as_texts(reader.table.columns[position])
+    if feature.role == CATEGORY and (unseen := set(texts) - {None, *feature.levels}):
+        # "male" is the "Male" that the model knows, and "2.0" its "2".
+        known = {level.casefold(): level for level in feature.levels}
+        same = {text: known.get(text.casefold().removesuffix(".0"), text) for text in unseen}
+        texts = np.fromiter((same.get(text, text) for text in texts), object, len(texts))
+    return texts
+
+
+class Predictions:
+    """Iterates over the input's rows with their answers, counting the doubtful ones as it goes."""
+
+    def __init__(self, model: AutoKNN, path: Path, reading: ReadOptions, proba: bool = False, explain: bool = False) -> None:
+        if proba and not isinstance(model, AutoKNNClassifier):
+            raise ValueError("--proba is for classes, and this model predicts amounts")
+        self._model, self._layout, self._proba, self._explain = model, layout_of(model), proba, explain
+        wanted = [feature.name for feature in model.features_]
+        pieces = read_pieces(path, replace(reading, expected_names=wanted if self._layout["has_names"] else []))
+        first = next(pieces)
+        self._positions, self._reader = match_columns(first, self._layout, wanted), NumberReader(first, reading.decimal)
+        self._first_notices = list(first.notices)
+        self.rows = self.incomplete = self.unseen = 0
+        self.names = list(first.names)
+        added = ["prediction", *(f"probability_{label}" for label in (model.classes_ if proba else ()))]
+        for rank in range(1, model.n_neighbors_ + 1) if explain else ():
+            added += [f"neighbor_{rank}{part}" for part in ("", "_target", "_distance", "_share")]
+        for name in added:
+            self.names.append(unused_name(name, self.names))
+        # The first piece is answered now, so that a mistake in it stops before any output.
+        self._answers = chain(list(self._answer(first)), chain.from_iterable(map(self._answer, pieces)))
+
+    def __iter__(self) -> Iterator[Piece]:
+        return self._answers
+
+    @property
+    def notices(self) -> list[str]:
+        counts = ((self.incomplete, "missing values"), (self.unseen, "categories that the model has not seen"))
+        return self._first_notices + [f"{counted(n, 'row')} had {what}; answered from the rest" for n, what in counts if n]
+
+    def _columns(self, table: Table) -> Columns:
+        if table is not self._reader.table:
+            self._reader = self._reader.moved_to(table)
+        is_incomplete, is_unseen, columns = np.zeros(len(table), bool), np.zeros(len(table), bool), []
+        for feature, position, trained in zip(self._model.features_, self._positions, self._layout["features"], strict=True):
+            column = read_feature(self._reader, position, feature, trained in self._layout["dates"])
+            is_missing = np.isnan(column) if feature.role == NUMBER else np.equal(column, np.array(None))
+            is_incomplete |= is_missing
+            if feature.role == CATEGORY:
+                is_unseen |= (feature.codes(column) < 0) & ~is_missing
+            columns.append(column)
+        self.incomplete, self.unseen = self.incomplete + is_incomplete.sum(), self.unseen + is_unseen.sum()
+        return Columns(columns)
+
+    def _answer(self, table: Table) -> Iterator[Piece]:
+        model, columns = self._model, self._columns(table)
+        for block in blocks(len(table), _ANSWER_CELLS // (len(self.names) + model.n_neighbors_)):
+            rows = columns.take(block)
+            if self._proba:
+                shares = model.predict_proba(rows)
+                answers = [model.classes_[shares.argmax(axis=1)], *shares.T.copy()]
+            if self._explain:
+                why = model.explain(rows)
+                answers = answers if self._proba else [why.predictions]
+                parts = (why.indices, why.targets, why.distances, why.shares)
+                answers += [part[:, rank].copy() for rank in range(model.n_neighbors_) for part in parts]
+            elif not self._proba:
+                answers = [model.predict(rows)]
+            self.rows += block.stop - block.start
+            yield [*(column[block] for column in table.columns), *answers]

@@ -1,0 +1,2 @@
+def check_report(*a): pass
+def write_evaluation(*a): pass

@@ -1,0 +1,78 @@
+"""Compiling the kernels ahead of time, by using each of them once."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+import nearkin
+from nearkin.kernels.machine import cache
+from nearkin.kernels.sparse import SPARSE_FORMULAS
+from nearkin.search import metrics, threads
+from nearkin.search.planner import FILTERS
+
+
+def _exercise(index: nearkin.Index, rows: Any) -> None:
+    for k in (1, 3):
+        index.query(rows, k)
+    index.neighborhoods(rows[:9], 0.1)
+    index.add(rows[:2])
+    index.query(rows[:2], 2)
+
+
+def _search(name: str, dtype: type) -> None:
+    width = 2 if name == "haversine" else 3
+    rows = np.random.default_rng(0).random((400, width)).astype(dtype)
+    rows[:80] = rows[0]  # a leaf of equal rows has its own kernel
+    options: dict[str, list[dict[str, Any]]] = {
+        "minkowski": [{"p": 3}, {"p": 1.2}, {"p": 9}, *({"p": p, "w": np.ones(width)} for p in (1, np.inf))],
+        "seuclidean": [{"V": np.ones(width)}],
+        "mahalanobis": [{"VI": np.eye(width)}],
+    }
+    if name == "precomputed":
+        nearkin.Index(np.ones((3, 3), dtype), name).query(None, 1)
+        return
+    for params in options.get(name, [{}]):
+        for algorithm in ("auto", "ball_tree"):
+            _exercise(nearkin.Index(rows, name, algorithm=algorithm, **params), rows)
+        for filter_name in FILTERS:
+            _exercise(nearkin.Index(rows, name, **params).prepare(filter_name), rows)
+        nearkin.pairwise_distances(rows[:2], rows, name, **params)
+        if name in SPARSE_FORMULAS and "w" not in params:
+            _exercise(nearkin.Index(csr_array(rows), name, **params), csr_array(rows))
+
+
+def _learning(dtype: type) -> None:
+    rows = np.random.default_rng(0).random((400, 3)).astype(dtype)
+    labels = rows[:, 0] > 0.5
+    threads.map_threads(abs, [0, 1], 2)
+    nearkin.BallTree(rows[:60], metric=lambda x, y: float(np.abs(x - y).sum())).query(rows[:2])
+    for model in (nearkin.AutoKNNClassifier(learn="map"), nearkin.AutoKNNRegressor(), nearkin.WeightAdjustedKNNClassifier()):
+        model.fit(rows, labels).predict(rows)
+    wide = np.random.default_rng(0).random((3000, 40)).astype(dtype)
+    for table in (rows, wide, csr_array(rows)):
+        for clusters in (3, 100):
+            nearkin.KMeans(clusters, max_iter=3, random_state=0).fit(table).transform(table[:2])
+    nearkin.choose_clusters(rows, range(1, 4))
+
+
+def steps(names: list[str]) -> list[tuple[str, Callable[[], None]]]:
+    """For the given metrics or, if there are none, for everything."""
+    chosen = [metrics.ALIASES.get(name, name) for name in names]
+    every = [name for name in metrics.NAMES if name not in metrics.ALIASES and name != "pyfunc"]
+    for name in set(chosen) - set(every):
+        metrics.resolve(name, {}, 1)  # refuses it, with the closest name
+    types = (np.float64, np.float32)
+    work = [(f"{name}, {dtype.__name__}", partial(_search, name, dtype)) for name, dtype in product(chosen or every, types)]
+    return [*work, *((f"learning, {dtype.__name__}", partial(_learning, dtype)) for dtype in types)]
+
+
+def cache_folder() -> Path:
+    folder = cache.folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / ".writable").touch()  # kernels fail to save in silence; here that must be an error
+    return folder
