@@ -9,9 +9,9 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from benchmarks import harness, peers, search
+from benchmarks import clustering, harness, peers, search
 
-SUITES = [search]
+SUITES = [search, clustering]
 
 
 def processor():

@@ -79,9 +79,11 @@ class _ChoosesK(KNeighborsMixin):
         if is_accuracy:  # comparing codes is much quicker than scikit-learn's checks of labels
             places = np.searchsorted(model.classes_, y.ravel()).clip(max=len(model.classes_) - 1)
             codes = np.where(model.classes_[places] == y.ravel(), places, -1)
+            importance = model._class_weights[0][codes] if is_own and self.scoring is None else None
         for index, (k, weights) in enumerate(grid):
             if k <= room and is_accuracy:
-                scores[index] = np.mean(model._elect(by_k[weights](k), scores=False)[0].winners == codes)
+                winners = model._elect(by_k[weights](k), scores=False)[0].winners
+                scores[index] = np.average(winners == codes, weights=importance)
             elif k <= room:
                 scores[index] = scorer(replaying(model, X, by_k[weights](k), weights), X, y)
         return scores
@@ -134,6 +136,7 @@ class KNeighborsClassifierCV(_ChoosesK, KNeighborsVoter):
         By default leave-one-out, scored once over the pooled predictions. Otherwise the scores are
         those that ``GridSearchCV`` gives.
     scoring : str or callable, optional
+        By default accuracy, in which leave-one-out counts each row by its ``class_weight``.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, class_weight, ties
         As in ``KNeighborsClassifier``.
 

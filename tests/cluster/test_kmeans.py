@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import sklearn.cluster
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.sparse import csr_array
+from sklearn.exceptions import ConvergenceWarning
+
+from nearkin import KMeans
+from tests.oracle import KINDS, make_data, plain_distances
+
+
+def plain_lloyd(X, centres, weights, iterations):
+    for _ in range(iterations):
+        labels = plain_distances(X, centres, "euclidean").argmin(axis=1)
+        members = (labels == np.arange(len(centres))[:, None]) * weights
+        centres = members @ X / members.sum(axis=1, keepdims=True)
+    return centres
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@settings(max_examples=150)
+@given(st.integers(0, 2**32), st.sampled_from(KINDS), st.sampled_from([1, 2, 3, 9, 47, 48, 70]), st.sampled_from([1, 3, 17, 70]))
+def test_bounds_never_change_a_label(seed, kind, columns, clusters):
+    rng = np.random.default_rng(seed)
+    X = make_data(rng, kind, 900, columns).astype(rng.choice([np.float32, np.float64]))
+    model = KMeans(clusters, init=X[:clusters], max_iter=int(rng.choice([1, 2, 5, 30])), tol=0).fit(X)
+    distances = plain_distances(X, model.cluster_centers_, "euclidean")
+    np.testing.assert_array_equal(model.labels_, distances.argmin(axis=1))
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    np.testing.assert_array_equal(model.predict(csr_array(X)), model.labels_)
+    assert model.inertia_ == pytest.approx((distances.min(axis=1) ** 2).sum())
+
+
+@pytest.mark.parametrize("convert", [np.asarray, csr_array])
+@pytest.mark.parametrize(("columns", "clusters"), [(2, 40), (20, 9), (60, 21)])
+def test_the_result_is_plain_lloyds(rng, convert, columns, clusters):
+    X, weights = rng.standard_normal((2000, columns)), rng.uniform(0.5, 2, 2000)
+    model = KMeans(clusters, init=X[:clusters], max_iter=12, tol=0).fit(convert(X), sample_weight=weights)
+    np.testing.assert_allclose(model.cluster_centers_, plain_lloyd(X, X[:clusters], weights, 12), atol=1e-12)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, csr_array])
+@pytest.mark.parametrize("init", ["k-means++", "random", "one far centre"])
+def test_it_agrees_with_scikit_learn(rng, convert, init):
+    X = convert(rng.standard_normal((800, 5)))
+    init = np.diag([1, 1, 1, 1, 99.0]) if init == "one far centre" else init  # which starts empty
+    ours, theirs = (kind(5, init=init, random_state=3).fit(X) for kind in (KMeans, sklearn.cluster.KMeans))
+    assert ours.inertia_ == pytest.approx(theirs.inertia_)
+    assert ours.n_iter_ == theirs.n_iter_
+    np.testing.assert_allclose(ours.transform(X), theirs.transform(X))
+    assert ours.score(X) == pytest.approx(theirs.score(X))
+
+
+@pytest.mark.parametrize("columns", [3, 60])
+def test_a_seed_gives_one_result_on_any_number_of_threads(rng, columns):
+    X = rng.standard_normal((30_000, columns))
+    one, many = (KMeans(30, random_state=1, max_iter=10, n_jobs=n).fit(X) for n in (1, 5))
+    np.testing.assert_array_equal(one.cluster_centers_, many.cluster_centers_)
+    assert one.inertia_ == many.inertia_
+
+
+def test_too_few_distinct_rows():
+    with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(2\)"):
+        model = KMeans(3, random_state=0).fit([[1], [1], [1], [6], [6]])
+    assert model.inertia_ == 0
+    assert model.n_iter_ <= 2
+
+
+def test_cancellation():
+    assert KMeans(2, random_state=0).fit(np.float32([[4096], [4096.5], [-4096], [-4096.5]])).inertia_ == 0.25
+
+
+def test_a_huge_row_that_passes_through_a_cluster_leaves_no_trace():
+    X = np.array([[1.0], [2.0], [1e18], [1.5e18]])
+    assert KMeans(2, init=[[0], [2.5e18]]).fit(X).cluster_centers_.tolist() == [[1.5], [1.25e18]]
