@@ -25,14 +25,18 @@ def describe_machine():
     from llvmlite.binding import get_host_cpu_name
 
     ours = [f"{name} {version(name)}" for name in ("nearkin", "numba", "numpy")]
-    theirs = [f"{name} {version(name) if peers.module(name) else 'absent'}" for name in peers.PACKAGES]
+    theirs = [
+        f"{name} {version(name) if peers.module(name) else 'absent'}" for name in peers.PACKAGES
+    ]
     print(f"{processor()} ({get_host_cpu_name()}), {cpu_count()} cores, {platform.system()}")
     print(", ".join([f"Python {platform.python_version()}", *ours, *theirs]), end="\n\n")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="workloads, by prefix or pattern; default: all but huge/")
+    parser.add_argument(
+        "names", nargs="*", help="workloads, by prefix or pattern; default: all but huge/"
+    )
     parser.add_argument("--list", action="store_true", help="only list the names")
     parser.add_argument("--rounds", type=int, default=3, help="turns per contender (default 3)")
     parser.add_argument("--every-peer", action="store_true", help="show all peers' times")

@@ -53,7 +53,11 @@ REGRESSION = ["housing", "abalone", "auto-mpg", "power"]
 def load(name):
     file, options, target, dropped = TABLES[name]
     path = FOLDER / file
-    frame = pd.read_excel(path, engine="calamine") if file.endswith("xlsx") else pd.read_csv(path, **options)
+    frame = (
+        pd.read_excel(path, engine="calamine")
+        if file.endswith("xlsx")
+        else pd.read_csv(path, **options)
+    )
     return frame.drop(columns=[target, *dropped]).rename(columns=str), frame[target].to_numpy()
 
 
@@ -78,7 +82,9 @@ def cross_validate(make_model, X, y, loss):
     """Five folds, repeated for small tables. Returns the mean loss and the median seconds."""
     splitter = RepeatedKFold if loss is root_mean_squared_error else RepeatedStratifiedKFold
     losses, seconds = [], []
-    for train, test in splitter(n_splits=5, n_repeats=4 if len(y) < 2000 else 1, random_state=0).split(X, y):
+    for train, test in splitter(
+        n_splits=5, n_repeats=4 if len(y) < 2000 else 1, random_state=0
+    ).split(X, y):
         start = time.perf_counter()
         predicted = make_model().fit(X.iloc[train], y[train]).predict(X.iloc[test])
         seconds.append(time.perf_counter() - start)
@@ -97,12 +103,18 @@ def compare(title, names, loss, models, timed=()):
         base = results[labels[0]][0]
         ratios[name] = [results[label][0] / base for label in labels[1:]]
         ratios[name] += [results[timed[0]][1] / results[timed[1]][1]] if timed else []
-        cells = [name + " †" * (name in HELD_OUT), f"{base:.4g}", *(f"{r:.2f}" for r in ratios[name])]
+        cells = [
+            name + " †" * (name in HELD_OUT),
+            f"{base:.4g}",
+            *(f"{r:.2f}" for r in ratios[name]),
+        ]
         print(f"| {' | '.join(cells)} |", flush=True)
     for label, chosen in (("all", names), ("† only", [name for name in names if name in HELD_OUT])):
         if len(chosen) > 1:
             means = np.exp(np.log([ratios[name] for name in chosen]).mean(axis=0))
-            print(f"| **geometric mean, {label}** | | {' | '.join(f'**{m:.2f}**' for m in means)} |")
+            print(
+                f"| **geometric mean, {label}** | | {' | '.join(f'**{m:.2f}**' for m in means)} |"
+            )
 
 
 def plain():
@@ -144,7 +156,11 @@ def with_noise(X):
 
 def noise():
     print("\nErrors with 20 columns of noise\n")
-    print("| table | 5-NN, clean | 5-NN | weight-adjusted | selector, 5-NN | Auto | noise dropped |\n" + "|---" * 7 + "|")
+    print(
+        "| table | 5-NN, clean | 5-NN | weight-adjusted | selector, 5-NN | Auto | noise dropped |\n"
+        + "|---" * 7
+        + "|"
+    )
     models = [
         plain,
         lambda: zscored(nearkin.WeightAdjustedKNNClassifier()),
@@ -156,7 +172,10 @@ def noise():
         errors = [cross_validate(plain, X, y, error_rate)[0]]
         errors += [cross_validate(make, with_noise(X), y, error_rate)[0] for make in models]
         kept = nearkin.NeighborsFeatureSelector().fit(with_noise(X), y).get_support()[-20:].sum()
-        print(f"| {name} | {' | '.join(f'{error:.1%}' for error in errors)} | {20 - kept} |", flush=True)
+        print(
+            f"| {name} | {' | '.join(f'{error:.1%}' for error in errors)} | {20 - kept} |",
+            flush=True,
+        )
 
 
 def thinning():

@@ -32,12 +32,16 @@ SHAPES = [
 
 
 def load(source):
-    return np.ascontiguousarray(data.real(source) if isinstance(source, str) else data.generated(*source))
+    return np.ascontiguousarray(
+        data.real(source) if isinstance(source, str) else data.generated(*source)
+    )
 
 
 def check_labels(X, model):
     squares = ((X[::97, None].astype(float) - model.cluster_centers_[None, :]) ** 2).sum(axis=2)
-    np.testing.assert_allclose(squares[np.arange(len(squares)), model.labels_[::97]], squares.min(axis=1))
+    np.testing.assert_allclose(
+        squares[np.arange(len(squares)), model.labels_[::97]], squares.min(axis=1)
+    )
 
 
 def iterations(source, clusters):
@@ -48,14 +52,28 @@ def iterations(source, clusters):
     count = nearkin.KMeans(clusters, **options).fit(X).n_iter_
     models = {OURS: nearkin.KMeans(clusters, **options)}
     for algorithm in ("lloyd", "elkan"):
-        models[f"scikit-learn {algorithm}"] = sklearn.cluster.KMeans(clusters, algorithm=algorithm, **options)
+        models[f"scikit-learn {algorithm}"] = sklearn.cluster.KMeans(
+            clusters, algorithm=algorithm, **options
+        )
     if peers.module("scikit-learn-intelex"):
         models["intelex"] = import_module("sklearnex.cluster").KMeans(clusters, **options)
     contenders = {name: Contender(partial(model.fit, X)) for name, model in models.items()}
     if faiss := peers.module("faiss-cpu"):
-        model = faiss.Kmeans(X.shape[1], clusters, niter=count, max_points_per_centroid=len(X), min_points_per_centroid=1)
-        contenders["faiss"] = Contender(lambda: model.train(X.astype(np.float32), init_centroids=start.astype(np.float32)))
-    return Case(f"{len(X):,} × {X.shape[1]}, K = {clusters}, {count} iterations", contenders, partial(check_labels, X))
+        model = faiss.Kmeans(
+            X.shape[1],
+            clusters,
+            niter=count,
+            max_points_per_centroid=len(X),
+            min_points_per_centroid=1,
+        )
+        contenders["faiss"] = Contender(
+            lambda: model.train(X.astype(np.float32), init_centroids=start.astype(np.float32))
+        )
+    return Case(
+        f"{len(X):,} × {X.shape[1]}, K = {clusters}, {count} iterations",
+        contenders,
+        partial(check_labels, X),
+    )
 
 
 def default_fit(source, clusters):
@@ -67,10 +85,16 @@ def default_fit(source, clusters):
 
     def check(models):
         check_labels(X, models[0])
-        ours, theirs = (np.mean([m.inertia_ for m in found]) for found in (models, fits["scikit-learn"]()))
+        ours, theirs = (
+            np.mean([m.inertia_ for m in found]) for found in (models, fits["scikit-learn"]())
+        )
         assert ours < 1.01 * theirs, f"inertia {ours} against {theirs}"
 
-    return Case(f"{len(X):,} × {X.shape[1]}, K = {clusters}, 2 seeds", {n: Contender(f) for n, f in fits.items()}, check)
+    return Case(
+        f"{len(X):,} × {X.shape[1]}, K = {clusters}, 2 seeds",
+        {n: Contender(f) for n, f in fits.items()},
+        check,
+    )
 
 
 def scikit_learn_scores(X):
@@ -92,7 +116,10 @@ def choosing(source):
         expected = sklearn.metrics.davies_bouldin_score(X.astype(float), choice.labels[3])
         np.testing.assert_allclose(choice.scores["davies_bouldin"][2], expected)
 
-    contenders = {OURS: Contender(partial(nearkin.choose_clusters, X)), "scikit-learn": Contender(partial(scikit_learn_scores, X))}
+    contenders = {
+        OURS: Contender(partial(nearkin.choose_clusters, X)),
+        "scikit-learn": Contender(partial(scikit_learn_scores, X)),
+    }
     return Case(f"{len(X):,} × {X.shape[1]}, K = 1 to 10", contenders, check)
 
 
@@ -113,12 +140,16 @@ def mixture(seed):
     rng = np.random.default_rng(seed)
     count, width = 1 + seed % 10, int(rng.choice([2, 2, 3, 5, 10, 20, 50]))
     spreads, centres = rng.uniform(0.5, 1.5, count), rng.uniform(size=(200, count, width))
-    gaps = np.linalg.norm(centres[:, :, None] - centres[:, None], axis=3) / (spreads + spreads[:, None])
+    gaps = np.linalg.norm(centres[:, :, None] - centres[:, None], axis=3) / (
+        spreads + spreads[:, None]
+    )
     gaps = (gaps + 1e9 * np.eye(count)).min(axis=(1, 2))
     chosen = np.argsort(gaps)[rng.integers(100, 200)]
     centres = centres[chosen] / gaps[chosen] * (rng.uniform(3, 5) + width**0.5 / 3)
     members = np.repeat(np.arange(count), rng.integers(60, 300, count))
-    return centres[members] + rng.standard_normal((len(members), width)) * spreads[members, None], count
+    return centres[members] + rng.standard_normal((len(members), width)) * spreads[
+        members, None
+    ], count
 
 
 def rates(seeds):
@@ -126,7 +157,11 @@ def rates(seeds):
     for seed in seeds:
         X, count = mixture(seed)
         choice = nearkin.choose_clusters(X)
-        picks = {"combined": choice.best, **choice.picks, "GMeans": nearkin.GMeans().fit(X).n_clusters_}
+        picks = {
+            "combined": choice.best,
+            **choice.picks,
+            "GMeans": nearkin.GMeans().fit(X).n_clusters_,
+        }
         right.update({method: int(k == count) for method, k in picks.items()})
     return {method: count / len(seeds) for method, count in right.items()}
 

@@ -80,7 +80,9 @@ def generated(kind, rows, columns, seed=0):
 def split(values, queries, keep_order=False):
     """Hold some rows out at random, as queries."""
     order = np.random.default_rng(1).permutation(values.shape[0])
-    return values[np.sort(order[queries:]) if keep_order else order[queries:]], values[order[:queries]]
+    return values[np.sort(order[queries:]) if keep_order else order[queries:]], values[
+        order[:queries]
+    ]
 
 
 def rows_and_queries(source, queries):

@@ -67,7 +67,9 @@ def _faiss(faiss, X, Q, k, metric):
     found = {"faiss": Contender(lambda: filled(faiss.IndexFlat(width, kinds[metric])), search)}
     if metric == "euclidean" and width >= 64 and hasattr(faiss, "IndexFlatL2Panorama"):
         recipe = f"PCA{width},FlatL2Panorama8_{max(512, 1 << (k - 1).bit_length())}"
-        found["faiss Panorama"] = Contender(lambda: filled(faiss.index_factory(width, recipe)), search)
+        found["faiss Panorama"] = Contender(
+            lambda: filled(faiss.index_factory(width, recipe)), search
+        )
     return found
 
 
@@ -89,7 +91,9 @@ def nearest(X, Q, k, metric="euclidean"):
             model = module(package).NearestNeighbors(
                 n_neighbors=k, algorithm=algorithm, metric=metric, n_jobs=-1
             )
-            found[f"{label} {algorithm}"] = Contender(lambda m=model: m.fit(X), lambda m: m.kneighbors(Q))
+            found[f"{label} {algorithm}"] = Contender(
+                lambda m=model: m.fit(X), lambda m: m.kneighbors(Q)
+            )
     if ("brute" in algorithms or not algorithms) and (faiss := module("faiss-cpu")):
         found |= _faiss(faiss, X, Q, k, metric)
     return found

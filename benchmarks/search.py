@@ -31,7 +31,9 @@ def true_distances(X, query, metric, **params):
         elif metric in ("haversine", "nan_euclidean") or not isinstance(X, np.ndarray):
             pieces.append(pairwise_distances(query, rows, metric))
         else:
-            pieces.append(cdist(query, rows, {"manhattan": "cityblock"}.get(metric, metric), **params))
+            pieces.append(
+                cdist(query, rows, {"manhattan": "cityblock"}.get(metric, metric), **params)
+            )
     return np.hstack(pieces)[0]
 
 
@@ -119,7 +121,10 @@ def workloads():
         for source in LOW:
             yield f"low/{label(source)}/k{k}", partial(nearest, source, 1 / 3, k, stages=apart)
     for source in MID:
-        yield f"mid/{label(source)}", partial(nearest, source, 1 / 4 if isinstance(source, str) else 1 / 5, 5)
+        yield (
+            f"mid/{label(source)}",
+            partial(nearest, source, 1 / 4 if isinstance(source, str) else 1 / 5, 5),
+        )
     for kind in ("duplicates", "sorted", "octaves"):
         yield f"awkward/{kind}", partial(awkward, kind)
     for k in (1, 10, 100):
@@ -139,7 +144,13 @@ def workloads():
     for source in [LOW[1], *MID, *TABLES]:
         yield f"auto/{label(source)}", partial(engines, source, 1 / 5, 5, every)
     for source, queries in [*HIGH, (GAUSSIAN[1], 1500)]:
-        yield f"auto/{label(source)}", partial(engines, source, queries, 10, ["float32", "int8", "axes"])
+        yield (
+            f"auto/{label(source)}",
+            partial(engines, source, queries, 10, ["float32", "int8", "axes"]),
+        )
     for k in (1, 10):
-        yield f"huge/uniform-1e7x3/k{k}", partial(nearest, ("uniform", 10**7, 3), 1 / 3, k, stages=apart)
+        yield (
+            f"huge/uniform-1e7x3/k{k}",
+            partial(nearest, ("uniform", 10**7, 3), 1 / 3, k, stages=apart),
+        )
     yield "huge/decaying-1e6x128/k10", partial(nearest, ("decaying", 10**6, 128), 1500, 10)

@@ -6,7 +6,17 @@ from scipy.spatial.distance import cdist
 from nearkin import Index
 
 ENGINES = ["auto", "kd_tree", "ball_tree", "none", "float32", "int8", "axes"]
-KINDS = ["normal", "grid", "duplicates", "offset", "outliers", "scales", "clusters", "line", "zeros"]
+KINDS = [
+    "normal",
+    "grid",
+    "duplicates",
+    "offset",
+    "outliers",
+    "scales",
+    "clusters",
+    "line",
+    "zeros",
+]
 
 
 def make_index(X, engine, metric="euclidean", **options):

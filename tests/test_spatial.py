@@ -15,7 +15,9 @@ def trees(rng):
 
 @pytest.mark.parametrize("shape", [(3,), (1, 3), (0, 3), (4, 2, 3)])
 @pytest.mark.parametrize("k", [1, 3, 70, [1], [4, 2, 99]])
-@pytest.mark.parametrize("options", [{}, {"p": 1}, {"p": 3, "workers": 2}, {"distance_upper_bound": 0.2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"p": 1}, {"p": 3, "workers": 2}, {"distance_upper_bound": 0.2}]
+)
 def test_query_equals_scipys(rng, trees, shape, k, options):
     x = rng.random(shape)
     for ours, theirs in zip(*(tree.query(x, k, **options) for tree in trees), strict=True):
@@ -33,20 +35,28 @@ def test_ball_queries_equal_scipys(rng, trees, shape):
     ours, theirs = (tree.query_ball_point(x, r, p=np.inf, return_sorted=True) for tree in trees)
     assert type(ours) is type(theirs)
     assert ours == theirs if len(shape) == 1 else ours.tolist() == theirs.tolist()
-    np.testing.assert_array_equal(*(tree.query_ball_point(x, 0.3, return_length=True) for tree in trees))
+    np.testing.assert_array_equal(
+        *(tree.query_ball_point(x, 0.3, return_length=True) for tree in trees)
+    )
 
 
 def test_pairs_and_attributes_equal_scipys(trees):
     ours, theirs = pickle.loads(pickle.dumps(trees[0])), trees[1]
     assert ours.query_pairs(0.2) == theirs.query_pairs(0.2)
-    assert ours.query_pairs(0.2, output_type="ndarray").tolist() == sorted(map(list, theirs.query_pairs(0.2)))
+    assert ours.query_pairs(0.2, output_type="ndarray").tolist() == sorted(
+        map(list, theirs.query_pairs(0.2))
+    )
     for name in ("data", "n", "m", "mins", "maxes"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
 
 
 def test_an_empty_tree_misses():
     tree = KDTree(np.empty((0, 2)))
-    assert (tree.query([0, 0]), tree.query_ball_point([0, 0], 1), tree.query_pairs(1)) == ((np.inf, 0), [], set())
+    assert (tree.query([0, 0]), tree.query_ball_point([0, 0], 1), tree.query_pairs(1)) == (
+        (np.inf, 0),
+        [],
+        set(),
+    )
 
 
 def test_unsupported_arguments_are_refused(trees):

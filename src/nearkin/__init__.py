@@ -13,7 +13,12 @@ _MODULES = {
     "search.index": ["Index"],
     "search.trees": ["KDTree", "BallTree"],
     "search.pairwise": ["distance", "pairwise_distances"],
-    "learn.unsupervised": ["NearestNeighbors", "KNeighborsTransformer", "kneighbors_graph", "radius_neighbors_graph"],
+    "learn.unsupervised": [
+        "NearestNeighbors",
+        "KNeighborsTransformer",
+        "kneighbors_graph",
+        "radius_neighbors_graph",
+    ],
     "learn.classifiers": ["KNeighborsClassifier", "RadiusNeighborsClassifier"],
     "learn.choosing_k": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
     "learn.adaptive": ["AdaptiveKNNClassifier"],

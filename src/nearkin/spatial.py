@@ -47,7 +47,9 @@ class KDTree:
         self.leafsize = None if leafsize is None else check_count(leafsize, "leafsize")
         points = data if hasattr(data, "shape") else np.asarray(data)
         if len(points.shape) != 2:
-            raise ValueError("data must be of shape (n, m), where there are n points of dimension m")
+            raise ValueError(
+                "data must be of shape (n, m), where there are n points of dimension m"
+            )
         self.n, self.m = points.shape
         self.boxsize = None
         self._indexes: dict[float, Index] = {2: self._new_index(points, 2)} if self.n else {}
@@ -68,7 +70,9 @@ class KDTree:
     def data(self) -> Array:
         """The points, as read-only float64."""
         if "_data" not in vars(self):
-            self._data = self._indexes[2].rows()[0].astype(float) if self.n else np.empty((0, self.m))
+            self._data = (
+                self._indexes[2].rows()[0].astype(float) if self.n else np.empty((0, self.m))
+            )
             self._data.flags.writeable = False
         return self._data
 
@@ -83,7 +87,9 @@ class KDTree:
     def _table(self, x: Any) -> tuple[Array, tuple[int, ...]]:
         points = np.atleast_1d(x)
         if points.shape[-1] != self.m:
-            raise ValueError(f"x must consist of vectors of length {self.m} but has shape {np.shape(x)}")
+            raise ValueError(
+                f"x must consist of vectors of length {self.m} but has shape {np.shape(x)}"
+            )
         return points.reshape(-1, self.m), points.shape[:-1]
 
     def query(
@@ -112,15 +118,23 @@ class KDTree:
         elif distance_upper_bound == np.inf:
             distances, rows = index.query(table, most)
         else:
-            distances, rows = index.query(table, most, max_distance=np.nextafter(distance_upper_bound, 0))
+            distances, rows = index.query(
+                table, most, max_distance=np.nextafter(distance_upper_bound, 0)
+            )
             rows[rows < 0] = self.n
         if is_list or distances.shape[1] < k:
-            columns = np.minimum(np.array(ranks) - 1 if is_list else np.arange(k), distances.shape[1])
+            columns = np.minimum(
+                np.array(ranks) - 1 if is_list else np.arange(k), distances.shape[1]
+            )
             distances = np.pad(distances, ((0, 0), (0, 1)), constant_values=np.inf)[:, columns]
             rows = np.pad(rows, ((0, 0), (0, 1)), constant_values=self.n)[:, columns]
         if is_list or k > 1:
             shape = (*shape, rows.shape[1])
-        return (distances.reshape(shape), rows.reshape(shape)) if shape else (distances.item(), rows.item())
+        return (
+            (distances.reshape(shape), rows.reshape(shape))
+            if shape
+            else (distances.item(), rows.item())
+        )
 
     def query_ball_point(
         self,
@@ -149,7 +163,9 @@ class KDTree:
             _, rows, offsets = index.neighborhoods(table, radii)
         return split(rows.tolist(), offsets).reshape(shape)[()]
 
-    def query_pairs(self, r: float, p: float = 2.0, eps: float = 0, output_type: str = "set") -> Any:
+    def query_pairs(
+        self, r: float, p: float = 2.0, eps: float = 0, output_type: str = "set"
+    ) -> Any:
         """The pairs (i, j), i < j, within ``r`` of each other: a set, or an "ndarray"."""
         _check_exact(eps)
         if output_type not in ("set", "ndarray"):

@@ -20,11 +20,18 @@ def plain_lloyd(X, centres, weights, iterations):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @settings(max_examples=150)
-@given(st.integers(0, 2**32), st.sampled_from(KINDS), st.sampled_from([1, 2, 3, 9, 47, 48, 70]), st.sampled_from([1, 3, 17, 70]))
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from(KINDS),
+    st.sampled_from([1, 2, 3, 9, 47, 48, 70]),
+    st.sampled_from([1, 3, 17, 70]),
+)
 def test_bounds_never_change_a_label(seed, kind, columns, clusters):
     rng = np.random.default_rng(seed)
     X = make_data(rng, kind, 900, columns).astype(rng.choice([np.float32, np.float64]))
-    model = KMeans(clusters, init=X[:clusters], max_iter=int(rng.choice([1, 2, 5, 30])), tol=0).fit(X)
+    model = KMeans(clusters, init=X[:clusters], max_iter=int(rng.choice([1, 2, 5, 30])), tol=0).fit(
+        X
+    )
     distances = plain_distances(X, model.cluster_centers_, "euclidean")
     np.testing.assert_array_equal(model.labels_, distances.argmin(axis=1))
     np.testing.assert_array_equal(model.predict(X), model.labels_)
@@ -36,8 +43,12 @@ def test_bounds_never_change_a_label(seed, kind, columns, clusters):
 @pytest.mark.parametrize(("columns", "clusters"), [(2, 40), (20, 9), (60, 21)])
 def test_the_result_is_plain_lloyds(rng, convert, columns, clusters):
     X, weights = rng.standard_normal((2000, columns)), rng.uniform(0.5, 2, 2000)
-    model = KMeans(clusters, init=X[:clusters], max_iter=12, tol=0).fit(convert(X), sample_weight=weights)
-    np.testing.assert_allclose(model.cluster_centers_, plain_lloyd(X, X[:clusters], weights, 12), atol=1e-12)
+    model = KMeans(clusters, init=X[:clusters], max_iter=12, tol=0).fit(
+        convert(X), sample_weight=weights
+    )
+    np.testing.assert_allclose(
+        model.cluster_centers_, plain_lloyd(X, X[:clusters], weights, 12), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("convert", [np.asarray, csr_array])
@@ -45,7 +56,9 @@ def test_the_result_is_plain_lloyds(rng, convert, columns, clusters):
 def test_it_agrees_with_scikit_learn(rng, convert, init):
     X = convert(rng.standard_normal((800, 5)))
     init = np.diag([1, 1, 1, 1, 99.0]) if init == "one far centre" else init  # which starts empty
-    ours, theirs = (kind(5, init=init, random_state=3).fit(X) for kind in (KMeans, sklearn.cluster.KMeans))
+    ours, theirs = (
+        kind(5, init=init, random_state=3).fit(X) for kind in (KMeans, sklearn.cluster.KMeans)
+    )
     assert ours.inertia_ == pytest.approx(theirs.inertia_)
     assert ours.n_iter_ == theirs.n_iter_
     np.testing.assert_allclose(ours.transform(X), theirs.transform(X))
@@ -68,7 +81,10 @@ def test_too_few_distinct_rows():
 
 
 def test_cancellation():
-    assert KMeans(2, random_state=0).fit(np.float32([[4096], [4096.5], [-4096], [-4096.5]])).inertia_ == 0.25
+    assert (
+        KMeans(2, random_state=0).fit(np.float32([[4096], [4096.5], [-4096], [-4096.5]])).inertia_
+        == 0.25
+    )
 
 
 def test_a_huge_row_that_passes_through_a_cluster_leaves_no_trace():

@@ -13,7 +13,10 @@ def expected_failures(estimator):
     """The same as scikit-learn expects of its own classes."""
     if isinstance(estimator, nearkin.KMeans):
         reason = "repeating rows changes which ones the seeding draws"
-        return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+        return {
+            f"check_sample_weight_equivalence_on_{kind}_data": reason
+            for kind in ("dense", "sparse")
+        }
     return {}
 
 

@@ -10,7 +10,16 @@ MODULES = ["test_neighbors", "test_graph", "test_neighbors_pipeline"]
 
 def test_scikit_learns_tests_pass_with_our_classes():
     modules = [f"sklearn.neighbors.tests.{name}" for name in MODULES]
-    options = ["-p", "tests.learn.swap_plugin", "-p", "no:cacheprovider", "-o", "addopts=", "-q", "--tb=short"]
+    options = [
+        "-p",
+        "tests.learn.swap_plugin",
+        "-p",
+        "no:cacheprovider",
+        "-o",
+        "addopts=",
+        "-q",
+        "--tb=short",
+    ]
     result = subprocess.run(
         [sys.executable, "-m", "pytest", *options, "--pyargs", *modules],
         cwd=Path(__file__).parents[2],

@@ -57,10 +57,14 @@ def test_engines_match_the_oracle(engine, metric, seed, kind):
 
 @pytest.mark.parametrize(("engine", "metric"), PAIRS)
 @settings(max_examples=25)
-@given(SEEDS, st.sampled_from([1e-320, 1e-200, 1e-160, 1e-42, 1e-30, 1e30, 1e154, 1e200, 1e307, None]))
+@given(
+    SEEDS, st.sampled_from([1e-320, 1e-200, 1e-160, 1e-42, 1e-30, 1e30, 1e154, 1e200, 1e307, None])
+)
 def test_extreme_magnitudes_match_the_unfiltered_function(engine, metric, seed, size):
     rng, X, Q, k = draw(seed, "normal", np.float64)
-    X, Q = (values * (size or 2.0 ** rng.uniform(-1000, 1000, (len(values), 1))) for values in (X, Q))
+    X, Q = (
+        values * (size or 2.0 ** rng.uniform(-1000, 1000, (len(values), 1))) for values in (X, Q)
+    )
     if size and 1e-45 < size < 1e35:
         X = X.astype(np.float32)
     index, matrix = make_index(X, engine, metric), pairwise_distances(Q, X, metric)
@@ -101,7 +105,17 @@ def test_large_jobs_agree_across_engines_threads_and_batches(rng, kind, columns)
 
 @pytest.mark.parametrize(
     ("metric", "params"),
-    [(name, {}) for name in ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "inner_product")]
+    [
+        (name, {})
+        for name in (
+            "euclidean",
+            "sqeuclidean",
+            "manhattan",
+            "chebyshev",
+            "cosine",
+            "inner_product",
+        )
+    ]
     + [("minkowski", {"p": 3})],
 )
 @settings(max_examples=30)
@@ -109,7 +123,10 @@ def test_large_jobs_agree_across_engines_threads_and_batches(rng, kind, columns)
 def test_sparse_rows_give_the_dense_answer(metric, params, seed, size, is_whole):
     _, X, Q, k = draw(seed, "zeros", None if size == 1 else np.float64)
     X, Q = ((np.round(2 * values) if is_whole else values) * size for values in (X, Q))
-    index, matrix = Index(csr_array(X), metric, **params), pairwise_distances(Q, X, metric, **params)
+    index, matrix = (
+        Index(csr_array(X), metric, **params),
+        pairwise_distances(Q, X, metric, **params),
+    )
     answer = index.query(csr_array(Q), k)
     assert_nearest(answer, matrix, k)
     assert_within(index, Q, matrix, answer[0][:, -1])
@@ -127,7 +144,9 @@ def test_adding_and_removing_equals_a_fresh_index(engine, seed, kind):
     for _ in range(14):
         if rng.random() < 0.55 or len(live) < 30:
             count = rng.choice([1, 9, 60, 190])
-            np.testing.assert_array_equal(index.add(X[used : used + count]), used + np.arange(count))
+            np.testing.assert_array_equal(
+                index.add(X[used : used + count]), used + np.arange(count)
+            )
             live, used = np.append(live, used + np.arange(count)), used + count
         else:
             gone = rng.choice(live, rng.choice([1, 5, len(live) // 3]), replace=False)

@@ -63,7 +63,10 @@ def cycles_per_query(index, Q, k):
         (lambda: Index(X, "jaccard", algorithm="kd_tree"), "kd_tree"),
         (lambda: Index(X, leaf_size=0), "leaf_size"),
         (lambda: Index(X, n_jobs=0), "n_jobs"),
-        (lambda: Index([[60, 0]], "haversine"), "radians in the column order (latitude, longitude)"),
+        (
+            lambda: Index([[60, 0]], "haversine"),
+            "radians in the column order (latitude, longitude)",
+        ),
         (lambda: Index(csr_array(X), "correlation"), "not valid for sparse input"),
     ],
 )
@@ -82,7 +85,10 @@ def test_bad_input_is_named(call, message):
         lambda values: pd.DataFrame(values).astype("Int64"),
         lambda values: np.repeat(values, 2, axis=1)[:, ::2],
         lambda values: np.broadcast_to(values, values.shape),
-        *[lambda values, t=t: values.astype(t) for t in (np.int8, np.uint64, np.float16, ">f8", object)],
+        *[
+            lambda values, t=t: values.astype(t)
+            for t in (np.int8, np.uint64, np.float16, ">f8", object)
+        ],
     ],
 )
 def test_any_container_gives_the_same_answer(rng, engine, convert):
@@ -145,7 +151,9 @@ def test_pickles_and_memory_maps_keep_row_numbers(rng, tmp_path, engine):
 @pytest.mark.parametrize("ours", [KDTree, BallTree])
 def test_trees_have_scikit_learns_signatures(rng, ours):
     values, Q = rng.random((200, 3)), rng.random((10, 3))
-    tree, reference = (kind(values, 7, "minkowski", p=3) for kind in (ours, sklearn.neighbors.KDTree))
+    tree, reference = (
+        kind(values, 7, "minkowski", p=3) for kind in (ours, sklearn.neighbors.KDTree)
+    )
     np.testing.assert_allclose(tree.query(Q, k=3), reference.query(Q, k=3))
     np.testing.assert_array_equal(tree.query(Q, 2, False), reference.query(Q, 2, False))
     np.testing.assert_array_equal(tree.data, values)
@@ -178,7 +186,10 @@ def test_a_huge_radius_result_is_counted_or_refused(monkeypatch):
 
 
 def test_a_radius_result_larger_than_hoped_is_whole():
-    assert [len(rows) for rows in Index(np.zeros((9000, 1))).query_radius([[0], [5]], 1)] == [9000, 0]
+    assert [len(rows) for rows in Index(np.zeros((9000, 1))).query_radius([[0], [5]], 1)] == [
+        9000,
+        0,
+    ]
 
 
 def test_auto_decides_from_the_data_and_waits_for_queries(rng):

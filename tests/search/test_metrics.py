@@ -8,7 +8,15 @@ from nearkin import BallTree, Index, KDTree, distance, pairwise_distances
 from tests.oracle import assert_nearest, assert_within, make_index, scipy_distances
 
 NAMES = sorted(set().union(*sklearn.neighbors.VALID_METRICS.values()) - {"precomputed", "pyfunc"})
-BOOLEAN = ["jaccard", "dice", "rogerstanimoto", "russellrao", "sokalmichener", "sokalsneath", "yule"]
+BOOLEAN = [
+    "jaccard",
+    "dice",
+    "rogerstanimoto",
+    "russellrao",
+    "sokalmichener",
+    "sokalsneath",
+    "yule",
+]
 CASES = [(name, {}) for name in NAMES if name not in ("seuclidean", "mahalanobis")] + [
     ("seuclidean", {"V": np.geomspace(1e-3, 50, 12)}),
     ("mahalanobis", {"VI": np.eye(12) + 0.6}),
@@ -33,7 +41,9 @@ def reference(Q, X, name, params):
     if name in ("haversine", "nan_euclidean"):
         return sklearn.metrics.pairwise_distances(Q, X, name)
     aliases = {"l1": "cityblock", "l2": "euclidean", "p": "minkowski", "infinity": "chebyshev"}
-    return scipy_distances(Q, X, {**aliases, "sokalmichener": "rogerstanimoto"}.get(name, name), **params)
+    return scipy_distances(
+        Q, X, {**aliases, "sokalmichener": "rogerstanimoto"}.get(name, name), **params
+    )
 
 
 @pytest.mark.parametrize(("name", "params"), CASES)
@@ -51,7 +61,9 @@ def test_every_metric_has_the_usual_values_and_one_answer(rng, name, params):
 
 
 def test_textbook_cosine():
-    assert distance([3, 45, 7, 2], [2, 54, 13, 15], "cosine") == pytest.approx(1 - 0.97228, abs=1e-5)
+    assert distance([3, 45, 7, 2], [2, 54, 13, 15], "cosine") == pytest.approx(
+        1 - 0.97228, abs=1e-5
+    )
 
 
 def test_rows_with_nothing_in_common_come_last_at_nan():

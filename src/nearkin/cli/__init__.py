@@ -10,9 +10,16 @@ import typer
 from nearkin import __version__
 from nearkin.cli import ask, cluster, draw, evaluate, predict, printing, search, train, warmup
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 for _module in (evaluate, train, predict, ask, search, cluster, draw, warmup):
-    app.command(_module.__name__.rpartition(".")[2], epilog=f"\b\nExample:\n  {_module.EXAMPLE}")(_module.run)
+    app.command(_module.__name__.rpartition(".")[2], epilog=f"\b\nExample:\n  {_module.EXAMPLE}")(
+        _module.run
+    )
 
 
 def _show_version(is_asked: bool) -> None:
@@ -23,7 +30,9 @@ def _show_version(is_asked: bool) -> None:
 
 @app.callback(epilog=f"\b\nExample:\n  {evaluate.EXAMPLE}")
 def _top(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """Exact nearest neighbours for tables: predict, search and cluster."""
 
@@ -36,7 +45,11 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except OSError as error:
-        printing.fail(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error))
+        printing.fail(
+            f"{error.filename}: {error.strerror}"
+            if error.filename and error.strerror
+            else str(error)
+        )
     except (ValueError, ImportError) as error:
         printing.fail(str(error))
     except MemoryError:

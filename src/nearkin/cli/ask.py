@@ -11,12 +11,19 @@ _MOST_SHOWN_COLUMNS, _MOST_SHOWN_NEIGHBORS = 8, 15
 
 def _prompt(question: Any, decimal: str | None) -> Any:
     while True:
-        print(printable(f"{question.feature.name} ({question.hint}): "), end="", file=sys.stderr, flush=True)
+        print(
+            printable(f"{question.feature.name} ({question.hint}): "),
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
         line = sys.stdin.readline()
         if not sys.stdin.isatty() or not line:
             print(printable(line.strip()), file=sys.stderr)
         if not line:
-            raise ValueError(f"the input ended before a value for {question.feature.name!r}; give one value per line")
+            raise ValueError(
+                f"the input ended before a value for {question.feature.name!r}; give one value per line"
+            )
         try:
             return question.parse(line.removeprefix("\ufeff").strip(), decimal)
         except ValueError as error:
@@ -30,16 +37,29 @@ def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False
         from nearkin.workflows.asking import Question, answer
 
         fitted = load(model)
-    result = answer(fitted, [_prompt(Question(fitted, index), decimal) for index in range(fitted.n_features_in_)])
+    result = answer(
+        fitted,
+        [_prompt(Question(fitted, index), decimal) for index in range(fitted.n_features_in_)],
+    )
     if as_json:
         printing.show_json(result)
         return
     neighbors, is_class = result["neighbors"], "share" in result
-    prediction = f"{result['prediction']} ({result['share']:.0%} of the vote)" if is_class else printing.number(result["prediction"])
+    prediction = (
+        f"{result['prediction']} ({result['share']:.0%} of the vote)"
+        if is_class
+        else printing.number(result["prediction"])
+    )
     printing.say(f"Prediction: {prediction}")
     names = list(neighbors[0]["values"])[:_MOST_SHOWN_COLUMNS]
     rows = [
-        [one["row"], one["target"], one["distance"], f"{one['share']:.0%}", *map(one["values"].get, names)]
+        [
+            one["row"],
+            one["target"],
+            one["distance"],
+            f"{one['share']:.0%}",
+            *map(one["values"].get, names),
+        ]
         for one in neighbors[:_MOST_SHOWN_NEIGHBORS]
     ]
     printing.say(f"The nearest {len(rows)} of the {len(neighbors)} neighbours that voted:")

@@ -5,7 +5,17 @@ from typing import Annotated, Any
 from typer import Option
 
 from nearkin.cli import printing, summaries
-from nearkin.cli.options import JsonFlag, Reading, Report, Roles, RowsOutput, Scale, Seed, TableArgument, with_groups
+from nearkin.cli.options import (
+    JsonFlag,
+    Reading,
+    Report,
+    Roles,
+    RowsOutput,
+    Scale,
+    Seed,
+    TableArgument,
+    with_groups,
+)
 
 EXAMPLE = "nearkin cluster examples/penguins.csv --k 3 -o groups.csv"
 _MOST_SHOWN_CLUSTERS = 12
@@ -15,12 +25,23 @@ def _show(summary: dict[str, Any]) -> None:
     summaries.show_columns(summary)
     if scores := summary.get("scores"):
         printing.say("Scores for each number of clusters:")
-        cells = ([value if name == "k" else printing.number(value) for value in values] for name, values in scores.items())
+        cells = (
+            [value if name == "k" else printing.number(value) for value in values]
+            for name, values in scores.items()
+        )
         printing.show_table([list(scores), *zip(*cells, strict=True)])
-        printing.say("Each method's choice: " + ", ".join(f"{name} {k}" for name, k in summary["picks"].items()))
-    printing.say(f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:")
+        printing.say(
+            "Each method's choice: "
+            + ", ".join(f"{name} {k}" for name, k in summary["picks"].items())
+        )
+    printing.say(
+        f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:"
+    )
     clusters = summary["clusters"]
-    rows = [["cluster", "rows", *clusters[0]["centre"]], *([one["cluster"], one["rows"], *one["centre"].values()] for one in clusters)]
+    rows = [
+        ["cluster", "rows", *clusters[0]["centre"]],
+        *([one["cluster"], one["rows"], *one["centre"].values()] for one in clusters),
+    ]
     printing.show_table(zip(*rows, strict=True) if len(clusters) <= _MOST_SHOWN_CLUSTERS else rows)
 
 
@@ -29,7 +50,12 @@ def run(
     table: TableArgument,
     roles: Roles,
     reading: Reading,
-    k: Annotated[int | None, Option("--k", "-k", min=1, metavar="N", help="How many clusters. Default: chosen, up to 10.")] = None,
+    k: Annotated[
+        int | None,
+        Option(
+            "--k", "-k", min=1, metavar="N", help="How many clusters. Default: chosen, up to 10."
+        ),
+    ] = None,
     scale: Annotated[Scale, Option(help="How to put the columns on one scale.")] = "zscore",
     output: RowsOutput = None,
     seed: Seed = 0,

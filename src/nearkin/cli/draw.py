@@ -11,14 +11,26 @@ EXAMPLE = 'nearkin draw --points "2,3 5,4 9,6 4,7 8,1 7,2" --query 2,4.5 -o sear
 
 @with_groups
 def run(
-    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .png, .svg, .gif or .dot file.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT", help="A .png, .svg, .gif or .dot file.")
+    ],
     reading: Reading,
-    table: Annotated[Path | None, Argument(metavar="[POINTS]", help="A table with two columns of numbers.")] = None,
-    points: Annotated[str | None, Option(metavar='"X,Y X,Y ..."', help="The points, in place of a file.")] = None,
-    columns: Annotated[str | None, Option(metavar="X,Y", help="Which two columns of the table.")] = None,
-    query: Annotated[str | None, Option(metavar="X,Y", help="Search for this point's neighbours.")] = None,
+    table: Annotated[
+        Path | None, Argument(metavar="[POINTS]", help="A table with two columns of numbers.")
+    ] = None,
+    points: Annotated[
+        str | None, Option(metavar='"X,Y X,Y ..."', help="The points, in place of a file.")
+    ] = None,
+    columns: Annotated[
+        str | None, Option(metavar="X,Y", help="Which two columns of the table.")
+    ] = None,
+    query: Annotated[
+        str | None, Option(metavar="X,Y", help="Search for this point's neighbours.")
+    ] = None,
     k: Annotated[int, Option("--k", "-k", min=1, metavar="N", help="How many neighbours.")] = 1,
-    axis: Annotated[Literal["cycle", "variance"], Option(help="How each node chooses its axis.")] = "cycle",
+    axis: Annotated[
+        Literal["cycle", "variance"], Option(help="How each node chooses its axis.")
+    ] = "cycle",
     as_json: JsonFlag = False,
 ) -> None:
     """Draw the textbook kd-tree of some points, and print each step of a search in it."""
@@ -29,7 +41,11 @@ def run(
         from nearkin.workflows import drawing
 
         check_output(output, [table])
-        given = drawing.typed_points(points, "--points") if points is not None else drawing.table_points(table, reading.options(), columns)
+        given = (
+            drawing.typed_points(points, "--points")
+            if points is not None
+            else drawing.table_points(table, reading.options(), columns)
+        )
         tree, found = drawing.draw(given, query, k, axis, output)
     if as_json:
         printing.show_json(drawing.summary(tree, found))

@@ -3,7 +3,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nearkin.cli import printing, summaries
-from nearkin.cli.options import JsonFlag, Learning, Listing, Reading, Report, Roles, TableArgument, with_groups
+from nearkin.cli.options import (
+    JsonFlag,
+    Learning,
+    Listing,
+    Reading,
+    Report,
+    Roles,
+    TableArgument,
+    with_groups,
+)
 
 if TYPE_CHECKING:
     from nearkin.workflows.evaluation import Evaluation
@@ -33,7 +42,9 @@ def tested(
     dataset = load_dataset(table, reading.options(), roles.options(), learning.target_options())
     printing.notice(*dataset.notices)
     split = split.for_training(len(dataset.y)) if is_training else split
-    result = evaluate(dataset, options, split, lambda done, total: show(f"Testing, round {done + 1} of {total}"))
+    result = evaluate(
+        dataset, options, split, lambda done, total: show(f"Testing, round {done + 1} of {total}")
+    )
     if predictions:
         piece = [dataset.row_numbers[result.tested], result.predicted, result.actual]
         write_table(predictions, ["row", "predicted", "actual"], [piece])

@@ -22,28 +22,57 @@ Scale = Literal["none", "minmax", "zscore", "log", "arctan", "quantile"]
 TableArgument = Annotated[
     Path, Argument(metavar="TABLE", help="CSV, TSV, .xlsx, Parquet or .npy; - for standard input.")
 ]
-ModelArgument = Annotated[Path, Argument(metavar="MODEL", help="A file that `nearkin train` wrote.")]
+ModelArgument = Annotated[
+    Path, Argument(metavar="MODEL", help="A file that `nearkin train` wrote.")
+]
 JsonFlag = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 RowsOutput = Annotated[
     Path | None,
-    Option("--output", "-o", metavar="OUT", help="A .csv, .tsv, .xlsx or .parquet file; by default CSV on standard output."),
+    Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        help="A .csv, .tsv, .xlsx or .parquet file; by default CSV on standard output.",
+    ),
 ]
-Listing = Annotated[Path | None, Option(metavar="OUT", help="List predicted and actual for each tested row.")]
-Report = Annotated[Path | None, Option(metavar="OUT.html", help="Write a page with the scores and figures.")]
+Listing = Annotated[
+    Path | None, Option(metavar="OUT", help="List predicted and actual for each tested row.")
+]
+Report = Annotated[
+    Path | None, Option(metavar="OUT.html", help="Write a page with the scores and figures.")
+]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="For everything random.")]
-Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark, where numbers such as 1,234 leave it open.")]
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " ", "comma": ",", "semicolon": ";", "bar": "|"}
+Decimal = Annotated[
+    Literal[".", ","] | None,
+    Option(help="The decimal mark, where numbers such as 1,234 leave it open."),
+]
+_SEPARATOR_NAMES = {
+    "tab": "\t",
+    "\\t": "\t",
+    "space": " ",
+    "spaces": " ",
+    "comma": ",",
+    "semicolon": ";",
+    "bar": "|",
+}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     parameters = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in parameters if is_dataclass(p.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    flat = [p for p in parameters if p.name not in groups] + [p for group in fields.values() for p in group.values()]
+    flat = [p for p in parameters if p.name not in groups] + [
+        p for group in fields.values() for p in group.values()
+    ]
 
     @wraps(command)
     def gathered(**values: Any) -> None:
-        made = {name: group(**{field: values.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        made = {
+            name: group(**{field: values.pop(field) for field in fields[name]})
+            for name, group in groups.items()
+        }
         command(**values, **made)
 
     gathered.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
@@ -53,14 +82,26 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass
 class Reading:
-    names: Annotated[str | None, Option(metavar="A,B,...", help="Names for the columns of a file without a header.")] = None
-    header: Annotated[
-        bool | None, Option("--header/--no-header", help="Whether the first row holds names.", show_default=False)
+    names: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="Names for the columns of a file without a header."),
     ] = None
-    sep: Annotated[str | None, Option(metavar="CHAR", help="The separator: a character, tab or space.")] = None
+    header: Annotated[
+        bool | None,
+        Option(
+            "--header/--no-header", help="Whether the first row holds names.", show_default=False
+        ),
+    ] = None
+    sep: Annotated[
+        str | None, Option(metavar="CHAR", help="The separator: a character, tab or space.")
+    ] = None
     decimal: Decimal = None
-    encoding: Annotated[str, Option(metavar="NAME", help="Such as gb18030, cp1252 or utf-16.")] = "utf-8"
-    sheet: Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number.")] = None
+    encoding: Annotated[str, Option(metavar="NAME", help="Such as gb18030, cp1252 or utf-16.")] = (
+        "utf-8"
+    )
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number.")
+    ] = None
 
     def options(self) -> "ReadOptions":
         from nearkin.files.table import ReadOptions
@@ -74,45 +115,90 @@ class Reading:
 
 @dataclass
 class Roles:
-    ignore: Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out. Repeat it, or use commas.")] = None
-    categorical: Annotated[list[str] | None, Option(metavar="COL", help="Read a column as categories.")] = None
-    text: Annotated[list[str] | None, Option(metavar="COL", help="Read a column as free text.")] = None
-    keep: Annotated[list[str] | None, Option(metavar="COL", help="Use a column that looks like an id.")] = None
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="Leave a column out. Repeat it, or use commas."),
+    ] = None
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COL", help="Read a column as categories.")
+    ] = None
+    text: Annotated[list[str] | None, Option(metavar="COL", help="Read a column as free text.")] = (
+        None
+    )
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="Use a column that looks like an id.")
+    ] = None
 
     def options(self) -> "RoleOptions":
         from nearkin.workflows.roles import RoleOptions
 
-        return RoleOptions(self.ignore or [], self.categorical or [], self.text or [], self.keep or [])
+        return RoleOptions(
+            self.ignore or [], self.categorical or [], self.text or [], self.keep or []
+        )
 
 
 @dataclass
 class Learning:
     target: Annotated[
-        str | None, Option(metavar="COL", help="The column to predict: a name, or a number from 1. Default: the last.")
+        str | None,
+        Option(
+            metavar="COL",
+            help="The column to predict: a name, or a number from 1. Default: the last.",
+        ),
     ] = None
     task: Annotated[
         Literal["classification", "regression"] | None,
-        Option(help="By default text, or at most 20 different whole numbers, means classification."),
+        Option(
+            help="By default text, or at most 20 different whole numbers, means classification."
+        ),
     ] = None
     labels: Annotated[str | None, Option(metavar="1=A,2=B", help="Names for the classes.")] = None
-    k: Annotated[int | None, Option("--k", "-k", min=1, metavar="N", help="How many neighbours vote. Default: chosen.")] = None
-    scale: Annotated[Scale | None, Option(help="Default: chosen. Fixing it turns learned feature weights off.")] = None
-    metric: Annotated[str | None, Option(metavar="M", help="Such as euclidean, manhattan or cosine. Default: chosen.")] = None
-    weights: Annotated[
-        Literal["uniform", "distance", "inverse_square", "gaussian"] | None, Option(help="Of the votes. Default: chosen.")
+    k: Annotated[
+        int | None,
+        Option("--k", "-k", min=1, metavar="N", help="How many neighbours vote. Default: chosen."),
     ] = None
-    plain: Annotated[bool, Option("--plain", help="No tuning: k 5, minmax, euclidean, uniform, unless given.")] = False
-    balanced: Annotated[bool, Option("--balanced", help="Count a rare class as much as a common one.")] = False
-    condense: Annotated[bool, Option("--condense", help="Keep only the rows that matter, for a small model.")] = False
-    holdout: Annotated[float | None, Option(metavar="SHARE", help="The share of rows to test, such as 0.2.")] = None
+    scale: Annotated[
+        Scale | None, Option(help="Default: chosen. Fixing it turns learned feature weights off.")
+    ] = None
+    metric: Annotated[
+        str | None,
+        Option(metavar="M", help="Such as euclidean, manhattan or cosine. Default: chosen."),
+    ] = None
+    weights: Annotated[
+        Literal["uniform", "distance", "inverse_square", "gaussian"] | None,
+        Option(help="Of the votes. Default: chosen."),
+    ] = None
+    plain: Annotated[
+        bool, Option("--plain", help="No tuning: k 5, minmax, euclidean, uniform, unless given.")
+    ] = False
+    balanced: Annotated[
+        bool, Option("--balanced", help="Count a rare class as much as a common one.")
+    ] = False
+    condense: Annotated[
+        bool, Option("--condense", help="Keep only the rows that matter, for a small model.")
+    ] = False
+    holdout: Annotated[
+        float | None, Option(metavar="SHARE", help="The share of rows to test, such as 0.2.")
+    ] = None
     cv: Annotated[int | None, Option(min=2, metavar="N", help="Test every row, in N folds.")] = None
-    shuffle: Annotated[bool, Option(" /--no-shuffle", help="Test the first rows, not a stratified sample.", show_default=False)] = True
+    shuffle: Annotated[
+        bool,
+        Option(
+            " /--no-shuffle",
+            help="Test the first rows, not a stratified sample.",
+            show_default=False,
+        ),
+    ] = True
     seed: Seed = 0
 
     def target_options(self) -> "TargetOptions":
         from nearkin.workflows.datasets import TargetOptions
 
-        pairs = [[side.strip() for side in pair.split("=", 1)] for pair in self.labels.split(",")] if self.labels else []
+        pairs = (
+            [[side.strip() for side in pair.split("=", 1)] for pair in self.labels.split(",")]
+            if self.labels
+            else []
+        )
         if not all(len(pair) == 2 and all(pair) for pair in pairs):
             raise ValueError(f"--labels takes pairs such as 1=dislike,2=like, not {self.labels!r}")
         return TargetOptions(self.target, self.task, {label: name for label, name in pairs})  # noqa: C416
@@ -123,7 +209,16 @@ class Learning:
 
         if self.metric not in (None, *METRICS):
             raise ValueError(f"--metric {self.metric!r} is not one of {', '.join(METRICS)}")
-        return ModelOptions(self.k, self.scale, self.metric, self.weights, self.plain, self.balanced, self.condense, self.seed)
+        return ModelOptions(
+            self.k,
+            self.scale,
+            self.metric,
+            self.weights,
+            self.plain,
+            self.balanced,
+            self.condense,
+            self.seed,
+        )
 
     def split_options(self) -> "SplitOptions":
         from nearkin.workflows.evaluation import SplitOptions
@@ -131,5 +226,7 @@ class Learning:
         if self.holdout is not None and self.cv:
             raise ValueError("give --holdout or --cv, not both")
         if self.holdout is not None and not 0 < self.holdout < 1:
-            raise ValueError(f"--holdout is a share between 0 and 1, such as 0.2, not {self.holdout:g}")
+            raise ValueError(
+                f"--holdout is a share between 0 and 1, such as 0.2, not {self.holdout:g}"
+            )
         return SplitOptions(self.holdout, self.cv, self.shuffle, self.seed)

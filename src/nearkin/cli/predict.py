@@ -15,10 +15,14 @@ def run(
     reading: Reading,
     output: RowsOutput = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's share of the vote.")] = False,
-    explain: Annotated[bool, Option("--explain", help="Add the neighbours behind each answer.")] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Add the neighbours behind each answer.")
+    ] = False,
 ) -> None:
     """Add a prediction to each row. Columns match by name, or without a header by position."""
-    with printing.progress(f"Loading {model}", not printing.prints_rows_to_terminal(output)) as show:
+    with printing.progress(
+        f"Loading {model}", not printing.prints_rows_to_terminal(output)
+    ) as show:
         from nearkin.files.models import load
         from nearkin.files.safe_output import check_output
         from nearkin.files.writing import write_table
@@ -26,5 +30,9 @@ def run(
 
         check_output(output, [model, table])
         answers = Predictions(load(model), table, reading.options(), proba, explain)
-        write_table(output, answers.names, printing.reporting(answers, lambda: show(f"Answered {answers.rows:,} rows")))
+        write_table(
+            output,
+            answers.names,
+            printing.reporting(answers, lambda: show(f"Answered {answers.rows:,} rows")),
+        )
     printing.notice(*answers.notices)

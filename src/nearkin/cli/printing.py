@@ -40,7 +40,11 @@ def show_table(rows: Iterable[Sequence[Any]]) -> None:
 
     def fitted(cell: Any) -> str:
         text = printable(number(cell) if isinstance(cell, float) else str(cell))
-        return text if cell_len(text) <= _MOST_CELL_WIDTH else set_cell_size(text, _MOST_CELL_WIDTH - 3) + "..."
+        return (
+            text
+            if cell_len(text) <= _MOST_CELL_WIDTH
+            else set_cell_size(text, _MOST_CELL_WIDTH - 3) + "..."
+        )
 
     cells = [list(map(fitted, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
@@ -59,7 +63,9 @@ def progress(first: str, is_wanted: bool = True) -> Iterator[Callable[[str], Non
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
         task = bar.add_task(printable(first))
         yield lambda text: bar.update(task, description=printable(text))
 

@@ -14,21 +14,29 @@ def run(
     base: Annotated[Path, Argument(metavar="BASE", help="The table to search in.")],
     reading: Reading,
     queries: Annotated[
-        Path | None, Argument(metavar="[QUERIES]", help="By default each row of BASE, without itself.")
+        Path | None,
+        Argument(metavar="[QUERIES]", help="By default each row of BASE, without itself."),
     ] = None,
-    k: Annotated[int | None, Option("--k", "-k", min=1, metavar="N", help="Find the N nearest rows.")] = None,
+    k: Annotated[
+        int | None, Option("--k", "-k", min=1, metavar="N", help="Find the N nearest rows.")
+    ] = None,
     radius: Annotated[float | None, Option(metavar="R", help="Find all the rows within R.")] = None,
     metric: Annotated[str | None, Option(metavar="M", help="Default: euclidean.")] = None,
-    columns: Annotated[list[str] | None, Option(metavar="A,B,...", help="Default: the columns of numbers.")] = None,
+    columns: Annotated[
+        list[str] | None, Option(metavar="A,B,...", help="Default: the columns of numbers.")
+    ] = None,
     scale: Annotated[Scale, Option(help="Learned from BASE.")] = "none",
     id_column: Annotated[
-        str | None, Option("--id", metavar="COL", help="Name rows by this column, not by number from 0.")
+        str | None,
+        Option("--id", metavar="COL", help="Name rows by this column, not by number from 0."),
     ] = None,
     latlon: Annotated[
-        str | None, Option(metavar="LAT,LON", help="Two columns of degrees; distances are in kilometres.")
+        str | None,
+        Option(metavar="LAT,LON", help="Two columns of degrees; distances are in kilometres."),
     ] = None,
     scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS|local", help="Search Parquet folders on a Dask cluster.")
+        str | None,
+        Option(metavar="ADDRESS|local", help="Search Parquet folders on a Dask cluster."),
     ] = None,
     output: RowsOutput = None,
 ) -> None:
@@ -49,4 +57,10 @@ def run(
             return
         search = Search(base, queries, reading.options(), options)
         printing.notice(*search.notices)
-        write_table(output, NAMES, printing.reporting(search, lambda: show(f"Searched {search.done:,} of {search.count:,}")))
+        write_table(
+            output,
+            NAMES,
+            printing.reporting(
+                search, lambda: show(f"Searched {search.done:,} of {search.count:,}")
+            ),
+        )

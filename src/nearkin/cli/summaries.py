@@ -33,17 +33,24 @@ def _model_words(choices: dict[str, Any]) -> str:
 def show_choices(summary: dict[str, Any]) -> None:
     counts = Counter(map(_model_words, summary.get("choices_by_fold", [summary])))
     for words, count in counts.most_common(_MOST_NAMED):
-        say(f"Model: {words}" + (f" ({count} of {counts.total()} folds)" if len(counts) > 1 else ""))
+        say(
+            f"Model: {words}" + (f" ({count} of {counts.total()} folds)" if len(counts) > 1 else "")
+        )
 
 
 def show_scores(summary: dict[str, Any], title: str) -> None:
     how = f"in {summary['folds']} folds" if summary["folds"] > 1 else "held out"
     if summary["task"] == "regression":
         say(f"{title}, on {summary['tested']:,} rows {how}:")
-        rows = [[name, *(number(summary[prefix + score]) for score in ("rmse", "mae", "r2"))] for name, prefix in (("kNN", ""), ("baseline (the mean)", "baseline_"))]
+        rows = [
+            [name, *(number(summary[prefix + score]) for score in ("rmse", "mae", "r2"))]
+            for name, prefix in (("kNN", ""), ("baseline (the mean)", "baseline_"))
+        ]
         show_table([["", "RMSE", "MAE", "R²"], *rows])
         return
-    say(f"{title}: {summary['errors']} errors of {summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}")
+    say(
+        f"{title}: {summary['errors']} errors of {summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}"
+    )
     say(f"Baseline (always the majority class): {summary['baseline_error_rate']:.1%}")
     say(f"Balanced accuracy: {summary['balanced_accuracy']:.1%}")
 
@@ -55,5 +62,14 @@ def show_confusion(summary: dict[str, Any]) -> None:
     say("Confusion matrix (rows: actual, columns: predicted):")
     is_short = sum(map(len, classes)) <= 60
     heads = classes if is_short else [f"({index})" for index in range(1, len(classes) + 1)]
-    sides = classes if is_short else [f"{head} {label}" for head, label in zip(heads, classes, strict=True)]
-    show_table([["", *heads], *([side, *row] for side, row in zip(sides, summary["confusion"], strict=True))])
+    sides = (
+        classes
+        if is_short
+        else [f"{head} {label}" for head, label in zip(heads, classes, strict=True)]
+    )
+    show_table(
+        [
+            ["", *heads],
+            *([side, *row] for side, row in zip(sides, summary["confusion"], strict=True)),
+        ]
+    )

@@ -5,7 +5,16 @@ from typer import Option
 
 from nearkin.cli import printing, summaries
 from nearkin.cli.evaluate import tested
-from nearkin.cli.options import JsonFlag, Learning, Listing, Reading, Report, Roles, TableArgument, with_groups
+from nearkin.cli.options import (
+    JsonFlag,
+    Learning,
+    Listing,
+    Reading,
+    Report,
+    Roles,
+    TableArgument,
+    with_groups,
+)
 
 EXAMPLE = "nearkin train examples/penguins.csv --target species -o penguins.model"
 
@@ -13,7 +22,9 @@ EXAMPLE = "nearkin train examples/penguins.csv --target species -o penguins.mode
 @with_groups
 def run(
     table: TableArgument,
-    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+    ],
     learning: Learning,
     roles: Roles,
     reading: Reading,
@@ -29,11 +40,18 @@ def run(
         from nearkin.files.models import save
         from nearkin.workflows import evaluation, reports
 
-        result = tested(table, learning, roles, reading, predictions, report, show, is_training=True)
+        result = tested(
+            table, learning, roles, reading, predictions, report, show, is_training=True
+        )
         show("Learning from all the rows")
         model = evaluation.train(result.dataset, learning.model_options())
         save(model, output)
-        summary = {**result.dataset.describe(), **evaluation.choices_of(model), **result.scores(), "model": str(output)}
+        summary = {
+            **result.dataset.describe(),
+            **evaluation.choices_of(model),
+            **result.scores(),
+            "model": str(output),
+        }
         if report:
             show("Drawing the report")
             reports.write_evaluation(report, result, summary, model)

@@ -10,7 +10,8 @@ EXAMPLE = "NEARKIN_CACHE_DIR=/opt/nearkin-cache nearkin warmup --metric cosine"
 
 def run(
     metric: Annotated[
-        list[str] | None, Option(metavar="M", help="Compile for this metric only; repeat it. Default: all.")
+        list[str] | None,
+        Option(metavar="M", help="Compile for this metric only; repeat it. Default: all."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

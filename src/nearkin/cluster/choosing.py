@@ -63,7 +63,10 @@ def _strengths(X: Array, ks: list[int], runs: int, random: Any, n_jobs: int | No
     for index, k in enumerate(ks):
         if 1 < k <= len(rows) // 4:
             one, other = (lloyd.best_of(half, k, runs, random, tolerance) for half in halves)
-            both = scores.prediction_strength(one, other, halves[1]), scores.prediction_strength(other, one, halves[0])
+            both = (
+                scores.prediction_strength(one, other, halves[1]),
+                scores.prediction_strength(other, one, halves[0]),
+            )
             strengths[index] = np.mean(both)
     return strengths
 
@@ -126,13 +129,20 @@ def choose_clusters(
     if method not in ("combined", *METHODS):
         raise ValueError(f"method must be one of combined, {', '.join(METHODS)}; got {method!r}")
     X = check_array(X, dtype=[np.float64, np.float32], order="C", input_name="X")
-    (count, width), random, runs = X.shape, check_random_state(random_state), check_count(n_init, "n_init")
+    (count, width), random, runs = (
+        X.shape,
+        check_random_state(random_state),
+        check_count(n_init, "n_init"),
+    )
     if not (chosen := sorted(k for k in {check_count(k, "each of ks") for k in ks} if k <= count)):
         raise ValueError(f"ks must hold a number of clusters that is at most the {count} rows")
     data = lloyd.prepare(X, n_jobs)
     tolerance = _TOLERANCE * data.variance()
     # The first jump is from the k before, if there is one.
-    fits: dict[int, Clustering] = {k: lloyd.best_of(data, k, runs, random, tolerance) for k in sorted({*chosen, chosen[0] - 1} - {0})}
+    fits: dict[int, Clustering] = {
+        k: lloyd.best_of(data, k, runs, random, tolerance)
+        for k in sorted({*chosen, chosen[0] - 1} - {0})
+    }
     results, sizes = [fits[k] for k in chosen], np.array(chosen)
     inertias = np.array([result.inertia for result in results])
     before = np.append(fits[chosen[0] - 1].inertia if chosen[0] > 1 else np.inf, inertias[:-1])
@@ -142,13 +152,25 @@ def choose_clusters(
         "k": sizes,
         "inertia": inertias,
         "elbow": _below_chord(sizes, inertias),
-        "davies_bouldin": np.array([scores.davies_bouldin(data, result.labels) for result in results]),
-        "silhouette": scores.silhouettes(X[sample], [result.labels[sample] for result in results], n_jobs),
+        "davies_bouldin": np.array(
+            [scores.davies_bouldin(data, result.labels) for result in results]
+        ),
+        "silhouette": scores.silhouettes(
+            X[sample], [result.labels[sample] for result in results], n_jobs
+        ),
         "bic": deviances + sizes * (width + 1) * np.log(count),
         "aic": deviances + sizes * (width + 1) * 2,
         "jump": _jumps(inertias, before, width),
         "prediction_strength": _strengths(X, chosen, runs, random, n_jobs),
     }
     picks = _picks(table)
-    best = picks.get(method) or _combined(table, picks, np.array([scores.own_variance_bic(data, r) for r in results]))
-    return ClusterChoice(best, picks, table, {k: fits[k].labels for k in chosen}, {k: fits[k].centres for k in chosen})
+    best = picks.get(method) or _combined(
+        table, picks, np.array([scores.own_variance_bic(data, r) for r in results])
+    )
+    return ClusterChoice(
+        best,
+        picks,
+        table,
+        {k: fits[k].labels for k in chosen},
+        {k: fits[k].centres for k in chosen},
+    )

@@ -14,7 +14,7 @@ from nearkin.kernels.encode import ERROR, centre_points
 from nearkin.search import metrics, rulers, threads
 from nearkin.search.checks import Array
 
-_LEAST_WIDE = 48
+_LEAST_WIDE, _LEAST_WIDE_VALUES = 48, 3000
 _MOST_PRUNED_WIDTH, _LEAST_CENTRES_PER_COLUMN = 12, 8
 _MOST_BOUND_BYTES = 1 << 30
 _CYCLES_PER_CALL = 200_000_000
@@ -43,24 +43,41 @@ class DenseRows:
         self._encode(float(np.ldexp(1.0, np.clip(-np.frexp(reach)[1], -1000, 1000))))
         if not self.points.errors.max() < 1:  # some row is far beyond the sample
             self._encode(float(np.ldexp(1.0, -np.frexp(max(reach, rows.max(), -rows.min()))[1])))
-        self.ruler = rulers.make_ruler(metrics.resolve("euclidean", {}, self.width), rows, rulers.as_rows(rows))
+        self.ruler = rulers.make_ruler(
+            metrics.resolve("euclidean", {}, self.width), rows, rulers.as_rows(rows)
+        )
 
     def _encode(self, scale: float) -> None:
         unit = LANES * (1 + (self.width >= _LEAST_WIDE))
         padded = -(-self.width // unit) * unit
-        values, errors = np.zeros((self.count, padded), np.float32), np.empty(self.count, np.float32)
+        values, errors = (
+            np.zeros((self.count, padded), np.float32),
+            np.empty(self.count, np.float32),
+        )
 
         def fill(block: slice) -> None:
-            facts, places = np.empty((block.stop - block.start, 3)), np.arange(block.start, block.stop, dtype=np.int32)
+            facts, places = (
+                np.empty((block.stop - block.start, 3)),
+                np.arange(block.start, block.stop, dtype=np.int32),
+            )
             centre_points(self.rows, places, self._centre, scale, values[block], facts)
             # A centre is at most as far out as the point plus their distance, so its own error is
             # at most the point's plus a share of that distance.
             errors[block] = 2 * facts[:, ERROR]
 
         self.each(fill, self.width + 30, most=1 << 15)
-        self.scale, self.points = scale, Points(values, errors, self.width, padded, (self.width + 32) * 2.0**-23)
+        self.scale, self.points = (
+            scale,
+            Points(values, errors, self.width, padded, (self.width + 32) * 2.0**-23),
+        )
 
-    def each(self, function: Callable[[slice], Array | None], cycles: float, most: int = 1 << 20, count: int = 0) -> list[Array]:
+    def each(
+        self,
+        function: Callable[[slice], Array | None],
+        cycles: float,
+        most: int = 1 << 20,
+        count: int = 0,
+    ) -> list[Array]:
         """Run ``function`` on blocks of the rows, at this cost per row."""
         count = count or self.count
         workers = threads.thread_count(self.n_jobs, count * cycles)
@@ -77,7 +94,10 @@ class DenseRows:
 
     def squares_to_own(self, labels: Array, centres: Array) -> Array:
         squares = np.empty(self.count)
-        self.each(lambda b: clusters.squares_to_own(self.rows[b], labels[b], centres, squares[b]), self.width + 4)
+        self.each(
+            lambda b: clusters.squares_to_own(self.rows[b], labels[b], centres, squares[b]),
+            self.width + 4,
+        )
         return squares
 
     def variance(self) -> float:
@@ -85,7 +105,9 @@ class DenseRows:
         everyone = np.zeros(self.count, np.int32)
         sums = self.sums(1, np.ones(self.count))
         sums.move(np.arange(self.count, dtype=np.int32), everyone - 1, everyone)
-        return float(self.squares_to_own(everyone, sums.totals()[0] / self.count).mean() / self.width)
+        return float(
+            self.squares_to_own(everyone, sums.totals()[0] / self.count).mean() / self.width
+        )
 
     def sums(self, count: int, weights: Array) -> "DenseSums":
         return DenseSums(self, count, weights)
@@ -110,9 +132,16 @@ class DenseSums:
         # Each cluster belongs to one thread, which adds its rows in order.
         workers = min(threads.thread_count(data.n_jobs, len(rows) * (data.width - 8)), count)
         for block in threads.blocks(len(rows), _CYCLES_PER_CALL // (4 * data.width + 40)):
-            move = partial(clusters.move_rows, data.rows, self._weights, rows[block], old[block], new[block])
-            owners = [(np.arange(count) % workers == worker).view(np.uint8) for worker in range(workers)]
-            threads.run([partial(move, mine, self._sums, self._lost, self._members) for mine in owners], workers)
+            move = partial(
+                clusters.move_rows, data.rows, self._weights, rows[block], old[block], new[block]
+            )
+            owners = [
+                (np.arange(count) % workers == worker).view(np.uint8) for worker in range(workers)
+            ]
+            threads.run(
+                [partial(move, mine, self._sums, self._lost, self._members) for mine in owners],
+                workers,
+            )
         self._sums[self._members == 0] = self._lost[self._members == 0] = 0
 
     def totals(self) -> tuple[Array, Array]:
@@ -128,14 +157,19 @@ class BoundedAssignment:
     def __init__(self, data: DenseRows, centres: Array) -> None:
         self._data, self._centres, count = data, centres, len(centres)
         slots = -(-count // LANES) * LANES
-        self._is_wide = data.width >= _LEAST_WIDE and 4 * slots * data.count <= _MOST_BOUND_BYTES
+        self._is_wide = (
+            data.width >= _LEAST_WIDE
+            and count * data.width >= _LEAST_WIDE_VALUES
+            and 4 * slots * data.count <= _MOST_BOUND_BYTES
+        )
         self._is_first = True
         # Running totals, rounded up at each step. Centres that do not exist are never near.
         self._moved, self._any_moved = np.zeros(slots, np.float32), np.zeros((), np.float32)
         self._moved[count:] = -FAR
-        self.labels = np.full(data.count, -1, np.int32)
+        labels = np.full(data.count + LANES, -1, np.int32)
+        self.labels = labels[: data.count]
         each_lower = np.zeros((data.count if self._is_wide else 0, slots), np.float32)
-        self._bounds = Bounds(self.labels, *np.zeros((2, data.count), np.float32), each_lower)
+        self._bounds = Bounds(labels, *np.zeros((2, data.count + LANES), np.float32), each_lower)
 
     def _follow(self, centres: Array) -> Centres:
         data, count = self._data, len(centres)
@@ -145,23 +179,42 @@ class BoundedAssignment:
         self._any_moved, self._centres = _rounded_up(self._any_moved + moves.max()), centres
         values = _with_absent(data.scaled(centres), count + 1)
         strips = values if self._is_wide else _strips(values[:count])
-        return Centres(values, strips, count, self._moved, float(self._any_moved), data.ruler, rulers.as_rows(centres))
+        return Centres(
+            values,
+            strips,
+            count,
+            self._moved,
+            float(self._any_moved),
+            data.ruler,
+            rulers.as_rows(centres),
+        )
 
     def update(self, centres: Array) -> tuple[Array, Array]:
         """Reassign every row. Returns those whose label changed, in order, and their old labels."""
         data, known, count = self._data, self._follow(centres), len(centres)
-        by_cluster = not self._is_first and count >= _LEAST_CENTRES_PER_COLUMN * data.width and data.width <= _MOST_PRUNED_WIDTH
+        by_cluster = (
+            not self._is_first
+            and count >= _LEAST_CENTRES_PER_COLUMN * data.width
+            and data.width <= _MOST_PRUNED_WIDTH
+        )
         self._is_first = False
 
         def run(block: slice) -> Array:
-            size = block.stop - block.start + 1
-            changes, room = np.empty((2, size), np.int32), np.empty(2 * size + 2 * count + 2 * STRIP, np.int32)
+            size = block.stop - block.start + LANES
+            changes, room = (
+                np.empty((2, size), np.int32),
+                np.empty(2 * size + 2 * count + 2 * STRIP, np.int32),
+            )
             common = (data.points, known, self._bounds, block.start, block.stop, Changes(*changes))
             if self._is_wide:
                 changed = assign_wide(*common, room, np.empty(count + 2 * LANES, np.float32))
             else:
-                changed = assign_narrow(*common, by_cluster, room, np.zeros(STRIP * data.width, np.float32))
-            return changes[:, changes[0, :changed].argsort()] if by_cluster else changes[:, :changed]
+                changed = assign_narrow(
+                    *common, by_cluster, room, np.zeros(STRIP * data.width, np.float32)
+                )
+            return (
+                changes[:, changes[0, :changed].argsort()] if by_cluster else changes[:, :changed]
+            )
 
         changed, old = np.hstack(data.each(run, 20 + count * data.width / 12, most=1 << 17))
         return np.ascontiguousarray(changed), np.ascontiguousarray(old)
@@ -174,12 +227,18 @@ class DensePotential:
         self._data, self._chosen, count = data, list[int](), data.count
         blocks = -(-count // SEEDING_BLOCK)
         self._seeding = Seeding(
-            (weights / weights.max()).astype(np.float32), np.empty(count, np.float32), np.zeros(count, np.int32), np.ones(count, np.uint16), np.empty(blocks)
+            (weights / weights.max()).astype(np.float32),
+            np.zeros(count, np.float32),
+            np.zeros(count, np.int32),
+            np.ones(count, np.uint16),
+            np.empty(blocks),
         )
         self._adopt(first, 0, np.arange(blocks))
 
     def _adopt(self, row: int, trial: int, blocks: Array) -> None:
-        adopt = partial(clusters.adopt, self._data.points, self._seeding, row, 1 << trial, len(self._chosen))
+        adopt = partial(
+            clusters.adopt, self._data.points, self._seeding, row, 1 << trial, len(self._chosen)
+        )
         if len(blocks):
             cycles = SEEDING_BLOCK * (3 + self._data.width / (len(self._chosen) + 1))
             self._data.each(lambda share: adopt(blocks[share]), cycles, count=len(blocks))
@@ -193,7 +252,11 @@ class DensePotential:
         clusters.least_squares(data.points, np.array(self._chosen), strip, apart)
         gains = np.empty((len(self._seeding.potentials), STRIP), np.float32)
         trial = partial(clusters.try_candidates, data.points, self._seeding, strip, apart / 4)
-        data.each(lambda share: trial(share.start, gains[share]), SEEDING_BLOCK * (data.width + 8), count=len(gains))
+        data.each(
+            lambda share: trial(share.start, gains[share]),
+            SEEDING_BLOCK * (data.width + 8),
+            count=len(gains),
+        )
         best = int(gains[:, : len(rows)].sum(axis=0, dtype=np.float64).argmax())
         self._adopt(int(rows[best]), best, np.flatnonzero(gains[:, best]))
         return int(rows[best])

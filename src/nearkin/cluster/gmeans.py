@@ -59,7 +59,12 @@ class GMeans(CentreModel):
     }
 
     def __init__(
-        self, max_clusters: int = 100, *, critical_value: float = 1.8692, random_state: Any = 0, n_jobs: int | None = None
+        self,
+        max_clusters: int = 100,
+        *,
+        critical_value: float = 1.8692,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.max_clusters, self.critical_value = max_clusters, critical_value
         self.random_state, self.n_jobs = random_state, n_jobs
@@ -91,11 +96,17 @@ class GMeans(CentreModel):
         centres, tolerance = X.mean(axis=0, dtype=np.float64)[None], _TOLERANCE * data.variance()
         while True:
             result = lloyd.lloyd(data, centres, weights, 300, tolerance, X.dtype.type)
-            splits = [self._split(X[result.labels == cluster], random) for cluster in range(len(centres))]
+            splits = [
+                self._split(X[result.labels == cluster], random) for cluster in range(len(centres))
+            ]
             statistics = np.array([statistic for statistic, _ in splits])
-            count = min(-(-(statistics > self.critical_value).sum() // 2), self.max_clusters - len(centres))
+            count = min(
+                -(-(statistics > self.critical_value).sum() // 2), self.max_clusters - len(centres)
+            )
             if not count:
                 self.n_clusters_ = len(centres)
                 return self._keep(result, X.dtype)
             worst = np.argsort(-statistics, kind="stable")[:count]
-            centres = np.concatenate([np.delete(result.centres, worst, axis=0), *(splits[c][1] for c in worst)])
+            centres = np.concatenate(
+                [np.delete(result.centres, worst, axis=0), *(splits[c][1] for c in worst)]
+            )

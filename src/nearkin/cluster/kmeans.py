@@ -5,7 +5,12 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -43,12 +48,18 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         formats = "csr" if self.__sklearn_tags__().input_tags.sparse else False
         X = validate_data(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS, order="C")
         if X.dtype == np.float64 and max(X.max(), -X.min()) > _LARGEST:
-            raise ValueError(f"X has values beyond {_LARGEST:g}, whose squares overflow; rescale it")
+            raise ValueError(
+                f"X has values beyond {_LARGEST:g}, whose squares overflow; rescale it"
+            )
         return X
 
     def _keep(self, result: lloyd.Clustering, dtype: Any) -> Self:
         self.cluster_centers_, self.labels_ = result.centres.astype(dtype), result.labels
-        self.inertia_, self.n_iter_, self._n_features_out = result.inertia, result.iterations, len(result.centres)
+        self.inertia_, self.n_iter_, self._n_features_out = (
+            result.inertia,
+            result.iterations,
+            len(result.centres),
+        )
         return self
 
     def _assigned(self, X: Matrix) -> tuple[lloyd.Data, Array, Array]:
@@ -64,9 +75,13 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """Each row's distance to each centre."""
         X = self._rows(X, reset=False)
         if is_sparse(X):
-            pieces = lloyd.SparseRows(X, self.n_jobs).estimates(self.cluster_centers_.astype(np.float64))
+            pieces = lloyd.SparseRows(X, self.n_jobs).estimates(
+                self.cluster_centers_.astype(np.float64)
+            )
             return np.sqrt(np.concatenate([squares for _, squares, _ in pieces]), dtype=X.dtype)
-        return pairwise_distances(X, self.cluster_centers_, n_jobs=self.n_jobs).astype(X.dtype, copy=False)
+        return pairwise_distances(X, self.cluster_centers_, n_jobs=self.n_jobs).astype(
+            X.dtype, copy=False
+        )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of ``X``, negated."""
@@ -136,11 +151,21 @@ class KMeans(CentreModel):
     ) -> None:
         self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
-        self.random_state, self.copy_x, self.algorithm, self.n_jobs = random_state, copy_x, algorithm, n_jobs
+        self.random_state, self.copy_x, self.algorithm, self.n_jobs = (
+            random_state,
+            copy_x,
+            algorithm,
+            n_jobs,
+        )
 
     def _checked_centres(self, centres: Any, width: int) -> Array:
         centres = check_array(centres, dtype=np.float64, order="C", copy=True)
-        for size, wanted, what in zip(centres.shape, (self.n_clusters, width), ("clusters", "features of the data"), strict=True):
+        for size, wanted, what in zip(
+            centres.shape,
+            (self.n_clusters, width),
+            ("clusters", "features of the data"),
+            strict=True,
+        ):
             if size != wanted:
                 raise ValueError(
                     f"The shape of the initial centers {centres.shape} does not match the number of {what} {wanted}."
@@ -180,7 +205,12 @@ class KMeans(CentreModel):
         weights, random = checked_weights(sample_weight, X), check_random_state(self.random_state)
         runs, given = self._runs(), []
         if not isinstance(self.init, str):
-            starts = (self.init(X, self.n_clusters, random_state=random) if callable(self.init) else self.init for _ in range(runs))
+            starts = (
+                self.init(X, self.n_clusters, random_state=random)
+                if callable(self.init)
+                else self.init
+                for _ in range(runs)
+            )
             given = [self._checked_centres(start, X.shape[1]) for start in starts]
         data = lloyd.prepare(X, self.n_jobs, np.concatenate(given) if given else None)
         tolerance, best = self.tol and self.tol * data.variance(), None
@@ -188,12 +218,16 @@ class KMeans(CentreModel):
             if given:
                 start = given[run]
             elif self.init == "random":
-                start = data.take(random.choice(data.count, self.n_clusters, False, weights / weights.sum()))
+                start = data.take(
+                    random.choice(data.count, self.n_clusters, False, weights / weights.sum())
+                )
             else:
                 start = lloyd.seeds(data, self.n_clusters, weights, random)
             result = lloyd.lloyd(data, start, weights, self.max_iter, tolerance, X.dtype.type)
             if self.verbose:
-                print(f"Run {run + 1}: inertia {result.inertia} after {result.iterations} iterations.")
+                print(
+                    f"Run {run + 1}: inertia {result.inertia} after {result.iterations} iterations."
+                )
             best = result if best is None or result.inertia < best.inertia else best
         assert best is not None
         self._warn_if_too_few(np.count_nonzero(np.bincount(best.labels)))

@@ -40,10 +40,15 @@ class Outlier(NamedTuple):
     values: Array
 
 
-def farthest_rows(data: Data, labels: Array, centres: Array, weights: Array, count: int) -> list[Outlier]:
+def farthest_rows(
+    data: Data, labels: Array, centres: Array, weights: Array, count: int
+) -> list[Outlier]:
     squares = data.squares_to_own(labels, centres) * (weights > 0)
     rows = np.argsort(-squares, kind="stable")[:count]
-    return [Outlier(*row) for row in zip(squares[rows], labels[rows], weights[rows], data.take(rows), strict=True)]
+    return [
+        Outlier(*row)
+        for row in zip(squares[rows], labels[rows], weights[rows], data.take(rows), strict=True)
+    ]
 
 
 def means(sums: Array, sizes: Array, farthest: Callable[[int], list[Outlier]]) -> Array:
@@ -59,7 +64,9 @@ def means(sums: Array, sizes: Array, farthest: Callable[[int], list[Outlier]]) -
     return sums / sizes[:, None]
 
 
-def lloyd(data: Data, centres: Array, weights: Array, max_iter: int, tolerance: float, dtype: type) -> Clustering:
+def lloyd(
+    data: Data, centres: Array, weights: Array, max_iter: int, tolerance: float, dtype: type
+) -> Clustering:
     """Stop when no label changes, or the centres' squared moves sum to at most ``tolerance``."""
     assignment, sums, iteration = data.assignment(centres), data.sums(len(centres), weights), 0
     labels = assignment.labels
@@ -68,7 +75,9 @@ def lloyd(data: Data, centres: Array, weights: Array, max_iter: int, tolerance: 
         changed, old = assignment.update(centres)
         sums.move(changed, old, labels[changed])
         before = centres
-        centres = means(*sums.totals(), lambda count, at=before: farthest_rows(data, labels, at, weights, count))  # type: ignore[misc]
+        centres = means(
+            *sums.totals(), lambda count, at=before: farthest_rows(data, labels, at, weights, count)
+        )  # type: ignore[misc]
         if not len(changed) or ((centres - before) ** 2).sum() <= tolerance:
             break
     # The labels are those of the centres as they will be reported.
@@ -87,7 +96,9 @@ def nearest_centres(data: Data, centres: Array) -> Array:
     return assignment.labels
 
 
-def best_of(data: Data, count: int, runs: int, random: np.random.RandomState, tolerance: float) -> Clustering:
+def best_of(
+    data: Data, count: int, runs: int, random: np.random.RandomState, tolerance: float
+) -> Clustering:
     """The tightest of several seeded runs, with equal weights."""
     weights = np.ones(data.count)
     starts = (seeds(data, count, weights, random) for _ in range(runs if count > 1 else 1))

@@ -29,7 +29,9 @@ def davies_bouldin(data: Data, labels: Array) -> float:
     centres = totals / sizes[:, None]
     spreads = np.bincount(labels, np.sqrt(data.squares_to_own(labels, centres))) / sizes
     apart = pairwise_distances(centres)
-    return float(((spreads[:, None] + spreads) / np.where(apart > 0, apart, np.inf)).max(axis=1).mean())
+    return float(
+        ((spreads[:, None] + spreads) / np.where(apart > 0, apart, np.inf)).max(axis=1).mean()
+    )
 
 
 def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Array:
@@ -41,29 +43,44 @@ def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Arra
     order = np.lexsort(labelings)
     table = np.array(labelings)[:, order]
     ends = np.append(np.flatnonzero(np.diff(table).any(axis=0)) + 1, count)
-    points, columns = np.ascontiguousarray(rows[order], np.float64), np.zeros((width, count + LEAF_LANES))
+    points, columns = (
+        np.ascontiguousarray(rows[order], np.float64),
+        np.zeros((width, count + LEAF_LANES)),
+    )
     columns[:, :count] = points.T
     layout = Tree(columns, width, columns.shape[1], NO_INT32, NO_INT32, NO_FLOATS)
     sizes = [np.bincount(labels) for labels in table]
     cells = [np.argsort(labels[ends - 1], kind="stable") for labels in table]
 
     def widths(block: slice) -> Array:
-        sums, totals = np.empty((block.stop - block.start, len(ends))), np.empty((len(table), block.stop - block.start))
+        sums, totals = (
+            np.empty((block.stop - block.start, len(ends))),
+            np.empty((len(table), block.stop - block.start)),
+        )
         summed_distances(layout, ends, points[block], sums)
         for index, (labels, size, by_cluster) in enumerate(zip(table, sizes, cells, strict=True)):
             starts = np.searchsorted(labels[ends - 1][by_cluster], np.arange(len(size)))
-            to_clusters, own = np.add.reduceat(sums[:, by_cluster], starts, axis=1), (np.arange(len(sums)), labels[block])
+            to_clusters, own = (
+                np.add.reduceat(sums[:, by_cluster], starts, axis=1),
+                (np.arange(len(sums)), labels[block]),
+            )
             within = to_clusters[own] / np.maximum(size[own[1]] - 1, 1)
             to_clusters[own] = np.inf
             between = (to_clusters / size).min(axis=1)
             with np.errstate(invalid="ignore"):
-                totals[index] = np.nan_to_num((between - within) / np.maximum(between, within)) * (size[own[1]] > 1)
+                totals[index] = np.nan_to_num((between - within) / np.maximum(between, within)) * (
+                    size[own[1]] > 1
+                )
         return totals
 
     per_row = (count + LEAF_LANES * len(ends)) * (width / 2 + 2)
     workers = threads.thread_count(n_jobs, count * per_row)
-    pieces = threads.map_threads(widths, threads.shares(count, workers, int(_CYCLES_PER_CALL / per_row)), workers)
-    return np.where([1 < len(size) < count for size in sizes], np.hstack(pieces).mean(axis=1), np.nan)
+    pieces = threads.map_threads(
+        widths, threads.shares(count, workers, int(_CYCLES_PER_CALL / per_row)), workers
+    )
+    return np.where(
+        [1 < len(size) < count for size in sizes], np.hstack(pieces).mean(axis=1), np.nan
+    )
 
 
 def log_likelihood(result: Clustering) -> float:
@@ -71,7 +88,10 @@ def log_likelihood(result: Clustering) -> float:
     count, (clusters, width) = len(result.labels), result.centres.shape
     if count <= clusters:
         return np.nan
-    sizes, variance = np.unique(result.labels, return_counts=True)[1], result.inertia / (width * (count - clusters))
+    sizes, variance = (
+        np.unique(result.labels, return_counts=True)[1],
+        result.inertia / (width * (count - clusters)),
+    )
     fit = -count * width / 2 * np.log(2 * np.pi * variance) if variance > 0 else np.inf
     return float((sizes * np.log(sizes / count)).sum() + fit - width * (count - clusters) / 2)
 
@@ -79,20 +99,31 @@ def log_likelihood(result: Clustering) -> float:
 def own_variance_bic(data: Data, result: Clustering) -> float:
     """The BIC of spherical Gaussians that each have their own variance. Smaller is better."""
     sizes = np.bincount(result.labels)
-    squares = np.bincount(result.labels, data.squares_to_own(result.labels, result.centres))[sizes > 0]
+    squares = np.bincount(result.labels, data.squares_to_own(result.labels, result.centres))[
+        sizes > 0
+    ]
     sizes, width = sizes[sizes > 0], data.width
     if not result.inertia:
         return -np.inf
     # Two rows' worth of the common variance keeps a tiny cluster from claiming none.
     variances = (squares + 2 * result.inertia / data.count) / (width * (sizes + 1))
-    likelihood = (sizes * (np.log(sizes / data.count) - width / 2 * np.log(variances)) - squares / variances / 2).sum()
+    likelihood = (
+        sizes * (np.log(sizes / data.count) - width / 2 * np.log(variances))
+        - squares / variances / 2
+    ).sum()
     return float(len(sizes) * (width + 2) * np.log(data.count) - 2 * likelihood)
 
 
 def prediction_strength(trained: Clustering, tested: Clustering, test_rows: Data) -> float:
     """For the worst test cluster, the share of its pairs that the training centres keep together."""
     count = len(tested.centres)
-    pairs = tested.labels.astype(np.int64) * count + lloyd.nearest_centres(test_rows, trained.centres)
+    pairs = tested.labels.astype(np.int64) * count + lloyd.nearest_centres(
+        test_rows, trained.centres
+    )
     table = np.bincount(pairs, minlength=count * count).reshape(count, count)
     sizes = table.sum(axis=1)
-    return float(((table * (table - 1)).sum(axis=1)[sizes > 1] / (sizes * (sizes - 1))[sizes > 1]).min(initial=1))
+    return float(
+        ((table * (table - 1)).sum(axis=1)[sizes > 1] / (sizes * (sizes - 1))[sizes > 1]).min(
+            initial=1
+        )
+    )

@@ -14,7 +14,11 @@ _VALUES_AT_ONCE = 1 << 21
 
 class SparseRows:
     def __init__(self, rows: Matrix, n_jobs: int | None, also: Array | None = None) -> None:
-        self.rows, self.n_jobs, (self.count, self.width) = csr_array(rows, dtype=np.float64, copy=True), n_jobs, rows.shape
+        self.rows, self.n_jobs, (self.count, self.width) = (
+            csr_array(rows, dtype=np.float64, copy=True),
+            n_jobs,
+            rows.shape,
+        )
         self.rows.sum_duplicates()
         self._squares = (self.rows * self.rows).sum(axis=1)
 
@@ -32,7 +36,10 @@ class SparseRows:
     def squares_to_own(self, labels: Array, centres: Array) -> Array:
         owners = np.repeat(np.arange(self.count), np.diff(self.rows.indptr))
         theirs = centres[labels[owners], self.rows.indices]
-        shared, covered = (np.bincount(owners, terms, self.count) for terms in ((self.rows.data - theirs) ** 2, theirs**2))
+        shared, covered = (
+            np.bincount(owners, terms, self.count)
+            for terms in ((self.rows.data - theirs) ** 2, theirs**2)
+        )
         return shared + np.maximum(np.cumsum(centres**2, axis=1)[labels, -1] - covered, 0)
 
     def variance(self) -> float:
@@ -74,7 +81,9 @@ class SparseAssignment:
             is_near = ~(squares > squares.min(axis=1, keepdims=True) + 2 * errors)
             unsure = block.start + np.flatnonzero(is_near.sum(axis=1) > 1)
             if len(unsure):
-                distances = pairwise_distances(data.rows[unsure], csr_array(centres), n_jobs=data.n_jobs)
+                distances = pairwise_distances(
+                    data.rows[unsure], csr_array(centres), n_jobs=data.n_jobs
+                )
                 self.labels[unsure] = distances.argmin(axis=1)
         changed = np.flatnonzero(self.labels != old)
         return changed, old[changed]
@@ -86,7 +95,9 @@ class SparsePotential:
         self._nearest = self._squares(np.array([first]))[:, 0]
 
     def _squares(self, rows: Array) -> Array:
-        return np.concatenate([squares for _, squares, _ in self._data.estimates(self._data.take(rows))])
+        return np.concatenate(
+            [squares for _, squares, _ in self._data.estimates(self._data.take(rows))]
+        )
 
     def add_best(self, shares: Array) -> int:
         running = np.cumsum(self._weights * self._nearest)

@@ -34,7 +34,9 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_ANY_NUMBER.match(re.sub(_DECORATION, "", cell.strip()).strip("()").replace("−", "-")))
+    return bool(
+        _ANY_NUMBER.match(re.sub(_DECORATION, "", cell.strip()).strip("()").replace("−", "-"))
+    )
 
 
 def is_date(cell: str) -> bool:
@@ -92,10 +94,15 @@ class NumberReader:
         if column not in self._plain:
             cells = self.table.columns[column]
             self._plain[column] = None
-            for clean in (lambda cells: cells, lambda cells: as_strings(cells, MISSING + _ALSO_MISSING)):
+            for clean in (
+                lambda cells: cells,
+                lambda cells: as_strings(cells, MISSING + _ALSO_MISSING),
+            ):
                 try:
                     clean(cells[:200]).cast(pa.float64(), safe=False)  # fail early if at all
-                    values = clean(cells).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+                    values = (
+                        clean(cells).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+                    )
                 except pa.ArrowInvalid:
                     continue
                 self._plain[column] = None if np.isinf(values).any() else values
@@ -156,24 +163,37 @@ class NumberReader:
         self._refuse(known & ~fits[mark or "."], column, f"is not a number{advice}")
         self._check_one_unit(column)
         digits = pc.replace_substring_regex(bare, rf"{_GAP}|\{'.' if mark == ',' else ','}", "")
-        values = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        values = (
+            pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        )
         self._refuse(np.isinf(values), column, "is too large a number")
         return values
 
     def _check_one_unit(self, column: int) -> None:
-        found = pc.struct_field(pc.extract_regex(self.table.columns[column], f"(?P<unit>{_UNIT})"), 0)
+        found = pc.struct_field(
+            pc.extract_regex(self.table.columns[column], f"(?P<unit>{_UNIT})"), 0
+        )
         if len(units := found.drop_null().unique()) > 1:
-            self._refuse(_flags(pc.equal(found, units[1])), column, f"is not in {units[0]}, as those above it are")
+            self._refuse(
+                _flags(pc.equal(found, units[1])),
+                column,
+                f"is not in {units[0]}, as those above it are",
+            )
 
     def _refuse(self, is_bad: Any, column: int, problem: str) -> None:
         if is_bad.any():
             cell = str(self.table.columns[column][is_bad.argmax()].as_py())
-            raise ValueError(f"{self.table.where(is_bad.argmax(), column)}: {cell[:60]!r} {problem}")
+            raise ValueError(
+                f"{self.table.where(is_bad.argmax(), column)}: {cell[:60]!r} {problem}"
+            )
 
     def date_shares(self, column: int) -> tuple[float, float]:
         """The shares of dates that start with the year, and of those that could be either way round."""
         strings = as_strings(self.table.columns[column][:5000], MISSING + _ALSO_MISSING).drop_null()
-        iso, other = (_matches(strings, pattern).sum() / max(len(strings), 1) for pattern in (_ISO_DATE, _OTHER_DATE))
+        iso, other = (
+            _matches(strings, pattern).sum() / max(len(strings), 1)
+            for pattern in (_ISO_DATE, _OTHER_DATE)
+        )
         return iso, other
 
     def read_dates(self, column: int) -> Any:

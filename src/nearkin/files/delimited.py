@@ -48,18 +48,41 @@ def find_separator(lines: list[str]) -> str:
         return ","
     # Quoted text says nothing about the separator, and single quotes are not quotes here.
     sample = re.sub(r'"(?:[^"]|"")*"(?=[,;\t|\r\n]|$)', "a", "".join(lines))
-    sample = "\n".join(line[:2000] for line in re.sub("['\"~\\\\]", "", sample).splitlines())[:_SNIFFED_CHARACTERS]
+    sample = "\n".join(line[:2000] for line in re.sub("['\"~\\\\]", "", sample).splitlines())[
+        :_SNIFFED_CHARACTERS
+    ]
     # A comma that is only ever between digits, beside another separator, is part of a number.
-    others = [sep for sep in _SEPARATORS[1:] if sum(sep in line for line in sample.splitlines()) > len(lines) / 2]
+    others = [
+        sep
+        for sep in _SEPARATORS[1:]
+        if sum(sep in line for line in sample.splitlines()) > len(lines) / 2
+    ]
     dialect = Detector().detect(sample, delimiters=others or _SEPARATORS, method="consistency")
     sep = (dialect and dialect.delimiter) or (others or [","])[0]
-    if others and sep != "," and _numbers_per_line(lines, sep)[1] < 0.8 <= _numbers_per_line(lines, ",")[1]:
+    if (
+        others
+        and sep != ","
+        and _numbers_per_line(lines, sep)[1] < 0.8 <= _numbers_per_line(lines, ",")[1]
+    ):
         sep = ","
     # The library does not know runs of spaces.
-    (spaced, evenness), (separated, _) = _numbers_per_line(lines, SPACES), _numbers_per_line(lines, sep)
-    has_spaced_cells = not any(re.search(rf"{re.escape(sep)}\s|\s{re.escape(sep)}", line.strip()) for line in lines[-3:] if sep != "\t")
-    is_wider = len(_split_plainly(lines[-1], SPACES)) > 1 and spaced > (separated if sep != "," else 0)
-    return SPACES if is_wider and evenness > 0.7 and has_spaced_cells and _splits_numbers(lines[-1], sep) else sep
+    (spaced, evenness), (separated, _) = (
+        _numbers_per_line(lines, SPACES),
+        _numbers_per_line(lines, sep),
+    )
+    has_spaced_cells = not any(
+        re.search(rf"{re.escape(sep)}\s|\s{re.escape(sep)}", line.strip())
+        for line in lines[-3:]
+        if sep != "\t"
+    )
+    is_wider = len(_split_plainly(lines[-1], SPACES)) > 1 and spaced > (
+        separated if sep != "," else 0
+    )
+    return (
+        SPACES
+        if is_wider and evenness > 0.7 and has_spaced_cells and _splits_numbers(lines[-1], sep)
+        else sep
+    )
 
 
 def _splits_numbers(line: str, sep: str) -> bool:
@@ -67,7 +90,10 @@ def _splits_numbers(line: str, sep: str) -> bool:
     if sep not in line:
         return True
     cells = next(_parse([line[:100_000]], sep), [])
-    return any(not is_number(cell) and len(words := cell.split()) > 1 and all(map(is_number, words)) for cell in cells)
+    return any(
+        not is_number(cell) and len(words := cell.split()) > 1 and all(map(is_number, words))
+        for cell in cells
+    )
 
 
 class DelimitedReader:
@@ -103,7 +129,9 @@ class DelimitedReader:
             except csv.Error:
                 return plain, 1
         spanned = lines[position : position + reader.line_num]
-        if len(spanned) > 1 and all(len(_split_plainly(one, self.sep)) == len(plain) >= len(row) > 1 for one in spanned):
+        if len(spanned) > 1 and all(
+            len(_split_plainly(one, self.sep)) == len(plain) >= len(row) > 1 for one in spanned
+        ):
             return plain, 1  # two stray quotes, with whole rows between them
         return row, reader.line_num
 

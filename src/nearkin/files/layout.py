@@ -34,8 +34,12 @@ def _is_value(cell: str) -> bool:
 
 
 def _value_columns(body: list[Row], width: int) -> list[int]:
-    known = ([row[c] for row in body if c < len(row) and not is_missing(row[c])] for c in range(width))
-    return [column for column, cells in enumerate(known) if 2 * sum(map(_is_value, cells)) > len(cells)]
+    known = (
+        [row[c] for row in body if c < len(row) and not is_missing(row[c])] for c in range(width)
+    )
+    return [
+        column for column, cells in enumerate(known) if 2 * sum(map(_is_value, cells)) > len(cells)
+    ]
 
 
 def _is_counting(row: Row) -> bool:
@@ -46,7 +50,9 @@ def _is_counting(row: Row) -> bool:
 
 
 def _names_values(row: Row, value_columns: list[int]) -> bool:
-    heads = [row[column] for column in value_columns if column < len(row) and not is_missing(row[column])]
+    heads = [
+        row[column] for column in value_columns if column < len(row) and not is_missing(row[column])
+    ]
     words = sum(not _is_value(head) for head in heads)
     return 2 * words > len(heads) or (2 * words == len(heads) > 2)
 
@@ -55,7 +61,11 @@ def _names_texts(row: Row, below: list[Row]) -> bool:
     """Among texts, a name is short and does not come again in its column."""
     if len(set(map(name_key, row))) < len(row) - 1 or any(len(cell) > 40 for cell in row):
         return False
-    return not any(head.strip() and head.strip() == cell.strip() for other in below for head, cell in zip(row, other, strict=False))
+    return not any(
+        head.strip() and head.strip() == cell.strip()
+        for other in below
+        for head, cell in zip(row, other, strict=False)
+    )
 
 
 def find_layout(rows: list[Row], options: ReadOptions) -> Layout:
@@ -68,19 +78,33 @@ def find_layout(rows: list[Row], options: ReadOptions) -> Layout:
 
     def is_data(row: Row) -> bool:
         values = sum(_is_value(row[column]) for column in value_columns if column < len(row))
-        return values > 0 and (values > 1 or len(row) >= width) and 2 * values >= _filled(row) - (width - len(value_columns))
+        return (
+            values > 0
+            and (values > 1 or len(row) >= width)
+            and 2 * values >= _filled(row) - (width - len(value_columns))
+        )
 
     def is_wide(row: Row) -> bool:
         return len(row) >= width - (width > 2) and 2 * _filled(row) > width
 
     top = rows[:_MOST_TITLE_ROWS]
-    first_data = next((i for i, row in enumerate(top) if is_data(row) and not _names_values(row, value_columns)), len(top))
+    first_data = next(
+        (i for i, row in enumerate(top) if is_data(row) and not _names_values(row, value_columns)),
+        len(top),
+    )
     wide = [index for index, row in enumerate(top[:first_data]) if is_wide(row)]
     start = wide[0] if wide else first_data if first_data < len(top) else 0
-    named = [i for i, row in enumerate(top) if 2 * len(expected & set(map(name_key, row))) > min(len(expected), width - 1) > 0]
+    named = [
+        i
+        for i, row in enumerate(top)
+        if 2 * len(expected & set(map(name_key, row))) > min(len(expected), width - 1) > 0
+    ]
     worded = [index for index in wide if _names_values(rows[index], value_columns)]
     if named or (worded and first_data < len(top)):
-        start, has_header = (named or [max(worded, key=lambda index: (_filled(rows[index]), -index))])[0], True
+        start, has_header = (
+            (named or [max(worded, key=lambda index: (_filled(rows[index]), -index))])[0],
+            True,
+        )
     elif value_columns:
         has_header = _is_counting(rows[start]) or _names_values(rows[start], value_columns)
     else:
@@ -95,4 +119,6 @@ def find_layout(rows: list[Row], options: ReadOptions) -> Layout:
 
 
 def _has_row_names(body: list[Row]) -> bool:
-    return len(body) > 1 and [row[0].strip() for row in body] == [str(n + 1) for n in range(len(body))]
+    return len(body) > 1 and [row[0].strip() for row in body] == [
+        str(n + 1) for n in range(len(body))
+    ]

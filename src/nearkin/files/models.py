@@ -41,26 +41,40 @@ def _plain(value: Any) -> Any:
 
 
 def _restored(values: dict[str, Any]) -> dict[str, Any]:
-    return {name: dict(value["pairs"]) if isinstance(value, dict) else value for name, value in values.items()}
+    return {
+        name: dict(value["pairs"]) if isinstance(value, dict) else value
+        for name, value in values.items()
+    }
 
 
 def _coded(texts: Array) -> tuple[list[Any], Array]:
     codes: dict[Any, int] = {}
-    coded = np.fromiter((codes.setdefault(text, len(codes)) for text in texts.tolist()), np.int32, len(texts))
+    coded = np.fromiter(
+        (codes.setdefault(text, len(codes)) for text in texts.tolist()), np.int32, len(texts)
+    )
     return list(codes), coded
 
 
 def _parts(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
     geometry, is_classifier = model.geometry_, isinstance(model, AutoKNNClassifier)
     scaling = geometry.scaling
-    arrays = {"centre": scaling.centre, "factor": scaling.factor, "knots": scaling.knots, "rows": model.sample_indices_}
+    arrays = {
+        "centre": scaling.centre,
+        "factor": scaling.factor,
+        "knots": scaling.knots,
+        "rows": model.sample_indices_,
+    }
     if geometry.projection is not None:
         arrays["projection"] = geometry.projection
     described = []
     for index, (feature, column) in enumerate(zip(model.features_, model._columns, strict=True)):
-        values, arrays[f"column{index}"] = (None, column) if feature.role == NUMBER else _coded(column)
+        values, arrays[f"column{index}"] = (
+            (None, column) if feature.role == NUMBER else _coded(column)
+        )
         arrays[f"statistics{index}"] = feature.statistics
-        described.append({"name": feature.name, "role": feature.role, "levels": feature.levels, "values": values})
+        described.append(
+            {"name": feature.name, "role": feature.role, "levels": feature.levels, "values": values}
+        )
     labels, arrays["targets"] = _coded(model._y) if model._y.dtype == object else (None, model._y)
     manifest = {
         "format": FORMAT,
@@ -68,7 +82,9 @@ def _parts(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
         "written_by": __version__,
         "kind": "classifier" if is_classifier else "regressor",
         # The thread count belongs to a machine, not to a model.
-        "parameters": {name: _plain(value) for name, value in model.get_params().items() if name != "n_jobs"},
+        "parameters": {
+            name: _plain(value) for name, value in model.get_params().items() if name != "n_jobs"
+        },
         "vote": {name: _plain(value) for name, value in model._settings.items()},
         "scale": scaling.name,
         "metric": geometry.metric,
@@ -88,14 +104,18 @@ def save(model: AutoKNN, path: str | os.PathLike[str]) -> None:
     The file contains the training rows. It is replaced whole or not at all.
     """
     if not isinstance(model, AutoKNNClassifier | AutoKNNRegressor):
-        raise TypeError(f"save takes an AutoKNNClassifier or AutoKNNRegressor, not {type(model).__name__}")
+        raise TypeError(
+            f"save takes an AutoKNNClassifier or AutoKNNRegressor, not {type(model).__name__}"
+        )
     check_fitted(model, "knn_")
     manifest, arrays = _parts(model)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, np.ascontiguousarray(array), (1, 0), allow_pickle=False)
+                np.lib.format.write_array(
+                    entry, np.ascontiguousarray(array), (1, 0), allow_pickle=False
+                )
 
 
 def _require(condition: Any, what: str) -> None:
@@ -103,7 +123,9 @@ def _require(condition: Any, what: str) -> None:
         raise ValueError(f"its {what} is not valid")
 
 
-def _array(archive: zipfile.ZipFile, name: str, kinds: str, shape: tuple[int, ...] | None = None) -> Array:
+def _array(
+    archive: zipfile.ZipFile, name: str, kinds: str, shape: tuple[int, ...] | None = None
+) -> Array:
     # The header is not trusted with how much memory to take.
     stream = io.BytesIO(content := archive.read(f"{name}.npy"))
     _require(np.lib.format.read_magic(stream) == (1, 0), name)
@@ -123,21 +145,37 @@ def _model(manifest: dict[str, Any], archive: zipfile.ZipFile) -> AutoKNN:
     _require(kept.ndim == 1 and len(kept) and (np.diff(kept) > 0).all(), "list of rows")
     for index, entry in enumerate(manifest["features"]):
         name, role, levels, values = (entry[key] for key in ("name", "role", "levels", "values"))
-        _require(all(isinstance(text, str) for text in [name, *levels, *filter(None, values or ())]), "text")
+        _require(
+            all(isinstance(text, str) for text in [name, *levels, *filter(None, values or ())]),
+            "text",
+        )
         size = {NUMBER: 3, CATEGORY: 0, TEXT: len(levels)}[role]
-        features.append(Feature(name, role, levels, _array(archive, f"statistics{index}", "f", (size,))))
+        features.append(
+            Feature(name, role, levels, _array(archive, f"statistics{index}", "f", (size,)))
+        )
         column = _array(archive, f"column{index}", "f" if role == NUMBER else "i", kept.shape)
         columns.append(column if role == NUMBER else _decoded(values, column))
     width = sum(feature.role == NUMBER for feature in features)
     centre, factor = (_array(archive, name, "f", (width,)) for name in ("centre", "factor"))
     _require(manifest["scale"] in SCALES and manifest["metric"] in METRICS, "scale or metric")
-    projection = _array(archive, "projection", "f") if "projection.npy" in archive.namelist() else None
+    projection = (
+        _array(archive, "projection", "f") if "projection.npy" in archive.namelist() else None
+    )
     _require(projection is None or projection.shape[1:] in ((), projection.shape[:1]), "projection")
     scaling = Scaling(manifest["scale"], centre, factor, _array(archive, "knots", "f"))
-    geometry = Geometry(scaling, manifest["metric"], float(manifest["flag_size"]), projection, float(manifest["text_weight"]))
+    geometry = Geometry(
+        scaling,
+        manifest["metric"],
+        float(manifest["flag_size"]),
+        projection,
+        float(manifest["text_weight"]),
+    )
     y = _array(archive, "targets", "biufUSMm", kept.shape)
     y = y if manifest["labels"] is None else _decoded(manifest["labels"], y)
-    model, vote = _KINDS[manifest["kind"]](**_restored(manifest["parameters"])), _restored(manifest["vote"])
+    model, vote = (
+        _KINDS[manifest["kind"]](**_restored(manifest["parameters"])),
+        _restored(manifest["vote"]),
+    )
     _require(1 <= vote["n_neighbors"] <= len(kept), "k")
     names = [feature.name for feature in features] if manifest["has_names"] else None
     model._assemble(features, geometry, vote, Columns(columns, names), y, kept)
@@ -152,7 +190,10 @@ def _describes_table(table: dict[str, Any], features: int) -> bool:
     return (
         all(isinstance(name, str) for name in table["columns"])
         and len(table["features"]) == features
-        and all(type(p) is int and p in places for p in [table["target"], *table["features"], *table["dates"]])
+        and all(
+            type(p) is int and p in places
+            for p in [table["target"], *table["features"], *table["dates"]]
+        )
         and isinstance(table["has_names"], bool)
     )
 
@@ -172,7 +213,9 @@ def load(path: str | os.PathLike[str]) -> AutoKNN:
                 check_fits(4 * unpacked, "the model", "it cannot be loaded on this machine")
                 return _model(manifest, archive)
         except _DAMAGE as error:
-            problem = f"is damaged or cut short ({error})" if is_ours else "is not a nearkin model file"
+            problem = (
+                f"is damaged or cut short ({error})" if is_ours else "is not a nearkin model file"
+            )
             raise ValueError(f"{path} {problem}") from None
     raise ValueError(
         f"{path} is in model format {manifest['version']}, from a newer nearkin; this one reads up "

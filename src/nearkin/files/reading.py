@@ -37,18 +37,31 @@ def _filled(empty: Table, rows: list[Row], lines: list[int]) -> Table:
                 f"{empty.source}, {empty.line_word} {line}, {position_name(min(len(row), width))}: this row "
                 f"has {len(row)} values, but the table has {width} columns"
             )
-    columns = [pa.array(cells, pa.large_string()) for _, cells in zip(range(width), zip(*rows, strict=False), strict=False)]
-    return replace(empty, columns=columns or [pa.array([], pa.large_string())] * width, lines=np.array(lines, np.int64))
+    columns = [
+        pa.array(cells, pa.large_string())
+        for _, cells in zip(range(width), zip(*rows, strict=False), strict=False)
+    ]
+    return replace(
+        empty,
+        columns=columns or [pa.array([], pa.large_string())] * width,
+        lines=np.array(lines, np.int64),
+    )
 
 
-def _first_piece(source: str, rows: list[Row], lines: list[int], options: ReadOptions, word: str) -> Table:
+def _first_piece(
+    source: str, rows: list[Row], lines: list[int], options: ReadOptions, word: str
+) -> Table:
     if not rows:
         raise ValueError(f"{source} is empty")
     _check_width(source, max(map(len, rows[:_FIRST_ROWS])))
     titles, header, width = find_layout(rows[:_FIRST_ROWS], options)
-    notices = (f"{source}: the table starts at {word} {lines[titles]}; what is above it was skipped",) * bool(titles)
+    notices = (
+        f"{source}: the table starts at {word} {lines[titles]}; what is above it was skipped",
+    ) * bool(titles)
     names, start = header or list(map(position_name, range(width))), titles + (header is not None)
-    return _filled(Table(source, names, header is not None, [], [], notices, word), rows[start:], lines[start:])
+    return _filled(
+        Table(source, names, header is not None, [], [], notices, word), rows[start:], lines[start:]
+    )
 
 
 def _text_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iterator[Table]:
@@ -79,7 +92,9 @@ def _damaged(source: str, kind: str) -> Iterator[None]:
     except (KeyboardInterrupt, GeneratorExit, MemoryError):
         raise
     except BaseException as error:  # the libraries raise many kinds, Rust's panics among them
-        raise ValueError(f"{source} is damaged, or is not {kind}: {str(error).partition(chr(10))[0]}") from None
+        raise ValueError(
+            f"{source} is damaged, or is not {kind}: {str(error).partition(chr(10))[0]}"
+        ) from None
 
 
 def _cell_text(value: Any) -> str:
@@ -96,29 +111,39 @@ def _workbook_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iter
     with _damaged(source, "an .xlsx workbook"):
         unpacked = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
     if unpacked > MOST_UNPACKED_BYTES:
-        raise ValueError(f"{source} unpacks to {unpacked / 1e9:.1f} GB; the limit is 2 GB. Save it as CSV")
+        raise ValueError(
+            f"{source} unpacks to {unpacked / 1e9:.1f} GB; the limit is 2 GB. Save it as CSV"
+        )
     file.seek(0)
     with _damaged(source, "an .xlsx workbook"):
         book = CalamineWorkbook.from_filelike(file)
     names = book.sheet_names
-    visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    visible = [
+        sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
+    ]
     if (wanted := options.sheet) is not None:
         visible = [name for name in names if name.casefold() == wanted.casefold()]
         visible = visible or [name for number, name in enumerate(names, 1) if str(number) == wanted]
         if not visible:
-            raise ValueError(f"{source} has no sheet {wanted!r}; it has {', '.join(map(repr, names))}")
+            raise ValueError(
+                f"{source} has no sheet {wanted!r}; it has {', '.join(map(repr, names))}"
+            )
     for name in visible:
         with _damaged(source, "an .xlsx workbook"):
             sheet = book.get_sheet_by_name(name)
         if sheet.height * sheet.width > MOST_SHEET_CELLS:
-            raise ValueError(f"{source}: sheet {name!r} has more than {MOST_SHEET_CELLS:,} cells. Save it as CSV")
+            raise ValueError(
+                f"{source}: sheet {name!r} has more than {MOST_SHEET_CELLS:,} cells. Save it as CSV"
+            )
         with _damaged(source, "an .xlsx workbook"):
             cells = [list(map(_cell_text, row)) for row in sheet.to_python()]
         if kept := [index for index, row in enumerate(cells) if not is_blank(row)]:
             lines = [index + 1 + (sheet.start or (0,))[0] for index in kept]
             table = _first_piece(source, [cells[index] for index in kept], lines, options, "row")
             others = f"{source}: read sheet {name!r} of {len(visible)}; --sheet chooses another"
-            yield replace(table, notices=table.notices + (others,) * (len(visible) > 1), decimal=".")
+            yield replace(
+                table, notices=table.notices + (others,) * (len(visible) > 1), decimal="."
+            )
             return
     raise ValueError(f"{source} is empty")
 
@@ -137,7 +162,16 @@ def _typed_piece(source: str, names: list[str] | None, columns: list[Any], first
     if not columns:
         raise ValueError(f"{source} is empty")
     lines = first_row + 1 + np.arange(len(columns[0]))
-    return Table(source, names or list(map(position_name, range(len(columns)))), bool(names), columns, lines, (), "row", ".")
+    return Table(
+        source,
+        names or list(map(position_name, range(len(columns)))),
+        bool(names),
+        columns,
+        lines,
+        (),
+        "row",
+        ".",
+    )
 
 
 def _parquet_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iterator[Table]:
@@ -147,7 +181,9 @@ def _parquet_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Itera
         parquet = ParquetFile(file)
         names, done = parquet.schema_arrow.names, 0
     _check_width(source, len(names))
-    yield _typed_piece(source, names, [pa.array([], field.type) for field in parquet.schema_arrow], 0)
+    yield _typed_piece(
+        source, names, [pa.array([], field.type) for field in parquet.schema_arrow], 0
+    )
     batches = parquet.iter_batches(_CELLS_PER_PIECE // len(names))
     while True:
         with _damaged(source, "a Parquet file"):
@@ -163,12 +199,18 @@ def _array_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iterato
         values = np.load(file) if isinstance(file, io.BytesIO) else np.load(source, "r")
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.dtype.kind not in "biufU" or not values.size:
-        raise ValueError(f"{source} must hold rows and columns of numbers, not {values.dtype} of shape {values.shape}")
+        raise ValueError(
+            f"{source} must hold rows and columns of numbers, not {values.dtype} of shape {values.shape}"
+        )
     _check_width(source, values.shape[1])
     step = max(_CELLS_PER_PIECE // values.shape[1], 1024)
-    dtype = {"b": np.uint8, "f": np.float32 if values.itemsize <= 4 else np.float64}.get(values.dtype.kind)
+    dtype = {"b": np.uint8, "f": np.float32 if values.itemsize <= 4 else np.float64}.get(
+        values.dtype.kind
+    )
     for start in range(0, len(values), step):
-        block = np.array(values[start : start + step].T, dtype or values.dtype.newbyteorder("="), order="C")
+        block = np.array(
+            values[start : start + step].T, dtype or values.dtype.newbyteorder("="), order="C"
+        )
         yield _typed_piece(source, None, list(map(pa.array, block)), start)
 
 
@@ -178,10 +220,14 @@ _READERS = {b"PK\x03\x04": _workbook_pieces, b"PAR1": _parquet_pieces, b"\x93NUM
 def read_pieces(path: Path, options: ReadOptions) -> Iterator[Table]:
     """A table in pieces of bounded size, at least one. "-" is standard input."""
     source = "standard input" if str(path) == "-" else str(path)
-    with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
+    with open(
+        sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
+    ) as file:
         start = file.peek(4)[:4]
         if start == b"\xd0\xcf\x11\xe0":
-            raise ValueError(f"{source} is an old or a password-protected Excel file; save it as .xlsx or CSV")
+            raise ValueError(
+                f"{source} is an old or a password-protected Excel file; save it as .xlsx or CSV"
+            )
         read = _READERS.get(start, _text_pieces)
         if options.sheet is not None and read is not _workbook_pieces:
             raise ValueError(f"--sheet is for workbooks, and {source} is not one")
@@ -192,11 +238,15 @@ def read_pieces(path: Path, options: ReadOptions) -> Iterator[Table]:
             elif len(options.names) == len(piece.names):
                 yield replace(piece, names=options.names, has_names=True)
             else:
-                raise ValueError(f"--names gives {len(options.names)} names, but {source} has {len(piece.names)} columns")
+                raise ValueError(
+                    f"--names gives {len(options.names)} names, but {source} has {len(piece.names)} columns"
+                )
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
     table = concatenate(list(read_pieces(path, options)))
     if not len(table):
-        raise ValueError(f"{table.source} has no rows below its header; if that line is data, add --no-header")
+        raise ValueError(
+            f"{table.source} has no rows below its header; if that line is data, add --no-header"
+        )
     return table

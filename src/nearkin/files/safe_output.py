@@ -20,7 +20,11 @@ def check_output(path: Path | None, inputs: Iterable[Path | None]) -> None:
     for other in inputs:
         if other is None:
             continue
-        if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
+        if (
+            path.samefile(other)
+            if path.exists() and other.exists()
+            else path.resolve() == other.resolve()
+        ):
             raise ValueError(f"the output {path} would replace {other}; choose another name")
 
 

@@ -56,15 +56,21 @@ class Table:
         return f"{self.source}, {self.line_word} {self.lines[row]}, {position_name(column)}{named}"
 
     def take(self, rows: Any) -> "Table":
-        return replace(self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows])
+        return replace(
+            self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows]
+        )
 
     def named(self, name: str) -> int | None:
         """The column with this name, in any letter case."""
         exact = [index for index in range(len(self.names)) if self.name(index) == name]
-        loose = exact or [i for i in range(len(self.names)) if name_key(self.name(i)) == name_key(name)]
+        loose = exact or [
+            i for i in range(len(self.names)) if name_key(self.name(i)) == name_key(name)
+        ]
         if len(loose) > 1:
             numbers = " and ".join(str(index + 1) for index in loose[:2])
-            raise ValueError(f"{self.source}: columns {numbers} are both named {name!r}; rename one")
+            raise ValueError(
+                f"{self.source}: columns {numbers} are both named {name!r}; rename one"
+            )
         return loose[0] if loose else None
 
     def missing(self, name: str) -> str:
@@ -78,17 +84,28 @@ class Table:
             return index
         if column.strip().isdecimal():
             if not 1 <= int(column) <= len(self.names):
-                raise ValueError(f"{self.source} has no column {column}: they run from 1 to {len(self.names)}")
+                raise ValueError(
+                    f"{self.source} has no column {column}: they run from 1 to {len(self.names)}"
+                )
             return int(column) - 1
         hint = "" if self.has_names else ". It has no header: use a number, or give --names"
         raise ValueError(self.missing(column) + hint)
 
     def find_all(self, columns: list[str]) -> list[int]:
         """Each entry is a column, or several with commas between them."""
-        parts = (p for entry in columns for p in ([entry] if self.named(entry) is not None else entry.split(",")))
+        parts = (
+            p
+            for entry in columns
+            for p in ([entry] if self.named(entry) is not None else entry.split(","))
+        )
         return [self.find(part) for part in parts]
 
 
 def concatenate(pieces: list[Table]) -> Table:
-    columns = [pa.chunked_array(parts).combine_chunks() for parts in zip(*(p.columns for p in pieces), strict=True)]
-    return replace(pieces[0], columns=columns, lines=np.concatenate([piece.lines for piece in pieces]))
+    columns = [
+        pa.chunked_array(parts).combine_chunks()
+        for parts in zip(*(p.columns for p in pieces), strict=True)
+    ]
+    return replace(
+        pieces[0], columns=columns, lines=np.concatenate([piece.lines for piece in pieces])
+    )

@@ -37,8 +37,13 @@ def _rows(columns: list[Any]) -> Iterator[tuple[str, ...]]:
 def _separated(columns: list[Any], sep: str) -> bytes:
     try:
         # Arrow is quick, but either quotes every string or refuses any that needs it.
-        options, sink = arrow_csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none"), io.BytesIO()
-        arrow_csv.write_csv(pa.table(columns, names=list(map(str, range(len(columns))))), sink, options)
+        options, sink = (
+            arrow_csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none"),
+            io.BytesIO(),
+        )
+        arrow_csv.write_csv(
+            pa.table(columns, names=list(map(str, range(len(columns))))), sink, options
+        )
         return sink.getvalue()
     except pa.ArrowInvalid:
         lines: list[str] = []
@@ -52,7 +57,9 @@ class _Lines:
         self.write = lambda line: lines.append(line[:-2] + "\n")
 
 
-def _write_text(file: IO[bytes], names: list[str], pieces: Iterable[Piece], sep: str, is_terminal: bool = False) -> None:
+def _write_text(
+    file: IO[bytes], names: list[str], pieces: Iterable[Piece], sep: str, is_terminal: bool = False
+) -> None:
     for piece in chain([[[name] for name in names]], pieces):
         columns = _as_strings(piece)
         if is_terminal:
@@ -70,8 +77,14 @@ def _write_workbook(file: IO[bytes], names: list[str], pieces: Iterable[Piece]) 
         with Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
             sheet = book.add_worksheet()
             for number, row in enumerate(rows):
-                if number >= _MOST_SHEET_ROWS or len(row) > _MOST_SHEET_COLUMNS or max(map(len, row)) > _MOST_CELL_CHARACTERS:
-                    raise ValueError(f"row {number + 1:,} does not fit in a workbook; write to a .csv file")
+                if (
+                    number >= _MOST_SHEET_ROWS
+                    or len(row) > _MOST_SHEET_COLUMNS
+                    or max(map(len, row)) > _MOST_CELL_CHARACTERS
+                ):
+                    raise ValueError(
+                        f"row {number + 1:,} does not fit in a workbook; write to a .csv file"
+                    )
                 for column, cell in enumerate(row):
                     if number and _SHEET_NUMBER.fullmatch(cell):
                         sheet.write_number(number, column, float(cell))
@@ -97,7 +110,11 @@ def _write_parquet(file: IO[bytes], names: list[str], pieces: Iterable[Piece]) -
 def unused_name(name: str, taken: list[str]) -> str:
     """``name``, numbered if a column already has it."""
     candidates = chain([name], (f"{name}_{number}" for number in range(2, len(taken) + 3)))
-    return next(candidate for candidate in candidates if candidate.casefold() not in map(str.casefold, taken))
+    return next(
+        candidate
+        for candidate in candidates
+        if candidate.casefold() not in map(str.casefold, taken)
+    )
 
 
 def write_table(path: Path | None, names: list[str], pieces: Iterable[Piece]) -> None:

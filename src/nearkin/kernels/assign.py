@@ -16,9 +16,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import helper, inline
 from nearkin.kernels.machine.spans import Span, part, scratch
-from nearkin.kernels.machine.vectors import Vector, full, load, multiply_add, total
+from nearkin.kernels.machine.vectors import (
+    Vector,
+    bits_at_most,
+    convert,
+    full,
+    gather,
+    load,
+    maximum,
+    multiply_add,
+    total,
+)
 from nearkin.kernels.rows import Rows, Ruler, measure
 
 LANES = 8
@@ -47,6 +58,8 @@ class Centres(NamedTuple):
 
 
 class Bounds(NamedTuple):
+    """With a vector's room past the last point."""
+
     labels: Span  # int32; -1 at first
     upper: Span  # float32
     lower: Span  # float32
@@ -70,7 +83,10 @@ def strip_squares(point: Span, width: int, strip: Span) -> Vector:
     """Squared distances from a point to a strip of centres."""
     even = odd = full(0.0, np.float32, STRIP)
     for axis in range(0, width, 2):
-        one, other = load(strip, axis * STRIP, STRIP) - point[axis], load(strip, (axis + 1) * STRIP, STRIP) - point[axis + 1]
+        one, other = (
+            load(strip, axis * STRIP, STRIP) - point[axis],
+            load(strip, (axis + 1) * STRIP, STRIP) - point[axis + 1],
+        )
         even, odd = multiply_add(one, one, even), multiply_add(other, other, odd)
     return even + odd
 
@@ -90,10 +106,14 @@ def row_square(point: Span, other: Span) -> float:
 @inline
 def list_doubtful(centres: Centres, bounds: Bounds, start: int, stop: int, doubtful: Span) -> int:
     count = 0
-    for index in range(start, stop):
-        doubtful[count] = index
-        upper = bounds.upper[index] + centres.moved[max(bounds.labels[index], 0)]
-        count += upper >= bounds.lower[index] - np.float32(centres.any_moved)
+    for block in range(start, stop, MARKS):
+        length, marks = min(MARKS, stop - block), 0
+        for first in range(block, block + length, LANES):
+            labels = convert(maximum(load(bounds.labels, first, LANES), 0), np.int64)
+            upper = load(bounds.upper, first, LANES) + gather(centres.moved, labels, 0)
+            lower = load(bounds.lower, first, LANES) - centres.any_moved
+            marks |= bits_at_most(lower - upper, 0.0) << first - block
+        count = append_marked(doubtful, count, marks, block, length)
     return count
 
 
@@ -106,7 +126,9 @@ def rival_square(points: Points, index: int, least: float) -> float:
 
 
 @helper
-def choose_exactly(points: Points, centres: Centres, index: int, rivals: Span, least: float) -> tuple[int, float]:
+def choose_exactly(
+    points: Points, centres: Centres, index: int, rivals: Span, least: float
+) -> tuple[int, float]:
     """The nearest of the listed centres, and its estimated square."""
     place, distance = scratch(np.int64, 1), scratch(np.float64, LANES)
     point, limit = row_of(points.values, index, points.padded), rival_square(points, index, least)
@@ -116,7 +138,11 @@ def choose_exactly(points: Points, centres: Centres, index: int, rivals: Span, l
         square = row_square(point, row_of(centres.values, rivals[position], points.padded))
         if square <= limit:
             measure(centres.ruler, centres.exact, rivals[position], place, distance)
-            if winner < 0 or distance[0] < nearest or (distance[0] == nearest and rivals[position] < winner):
+            if (
+                winner < 0
+                or distance[0] < nearest
+                or (distance[0] == nearest and rivals[position] < winner)
+            ):
                 winner, nearest, least = rivals[position], distance[0], square
     return winner, least
 
@@ -128,12 +154,25 @@ def lower_bound(points: Points, index: int, square: float) -> float:
 
 @inline
 def record(
-    points: Points, centres: Centres, bounds: Bounds, index: int, winner: int, square: float, lower: float, changes: Changes, changed: int
+    points: Points,
+    centres: Centres,
+    bounds: Bounds,
+    index: int,
+    winner: int,
+    square: float,
+    lower: float,
+    changes: Changes,
+    changed: int,
 ) -> int:
     """Store a point's label and bounds, and return the new number of changes."""
     upper = math.sqrt(square) * (1 + points.rounding) + points.errors[index]
     bounds.upper[index] = upper - centres.moved[winner] * STORED
     bounds.lower[index] = (lower + centres.any_moved) * STORED
-    old = changes.labels[changed] = bounds.labels[index]
-    changes.points[changed], bounds.labels[index] = index, winner
-    return changed + (winner != old)
+    if winner == bounds.labels[index]:
+        return changed
+    changes.points[changed], changes.labels[changed], bounds.labels[index] = (
+        index,
+        bounds.labels[index],
+        winner,
+    )
+    return changed + 1

@@ -49,13 +49,21 @@ def _add_square(so_far: Vector, values: Vector, centre: float) -> Vector:
 
 
 @inline
-def _rank(ranking: tuple[Vector, Vector, Vector], squares: Vector, centre: int) -> tuple[Vector, Vector, Vector]:
+def _rank(
+    ranking: tuple[Vector, Vector, Vector], squares: Vector, centre: int
+) -> tuple[Vector, Vector, Vector]:
     first, second, winners = ranking
-    return minimum(first, squares), minimum(second, maximum(first, squares)), select(squares < first, centre, winners)
+    return (
+        minimum(first, squares),
+        minimum(second, maximum(first, squares)),
+        select(squares < first, centre, winners),
+    )
 
 
 @inline
-def _nearest_two(strip: Span, width: int, padded: int, centres: Span, rivals: Span) -> tuple[Vector, Vector, Vector]:
+def _nearest_two(
+    strip: Span, width: int, padded: int, centres: Span, rivals: Span
+) -> tuple[Vector, Vector, Vector]:
     far = full(FAR, np.float32, STRIP)
     ranking = (far, far, full(0, np.int32, STRIP))
     for start in range(0, len(rivals), _TOGETHER):
@@ -65,8 +73,14 @@ def _nearest_two(strip: Span, width: int, padded: int, centres: Span, rivals: Sp
         first = second = third = fourth = full(0.0, np.float32, STRIP)
         for axis in range(width):
             values = load(strip, axis * STRIP, STRIP)
-            first, second = _add_square(first, values, one[axis]), _add_square(second, values, two[axis])
-            third, fourth = _add_square(third, values, three[axis]), _add_square(fourth, values, four[axis])
+            first, second = (
+                _add_square(first, values, one[axis]),
+                _add_square(second, values, two[axis]),
+            )
+            third, fourth = (
+                _add_square(third, values, three[axis]),
+                _add_square(fourth, values, four[axis]),
+            )
         ranking = _rank(_rank(ranking, first, some[0]), second, some[1])
         ranking = _rank(_rank(ranking, third, some[2]), fourth, some[3])
     return ranking
@@ -78,7 +92,10 @@ def _list_rivals(points: Points, centres: Centres, own: int, radius: float, riva
     centre, count, size = row_of(centres.values, own, points.padded), 0, points.padded * STRIP
     limit = min(radius * radius, FAR)
     for first in range(0, centres.count, STRIP):
-        marks = bits_at_most(strip_squares(centre, points.width, part(centres.strips, first * points.padded, size)), limit)
+        marks = bits_at_most(
+            strip_squares(centre, points.width, part(centres.strips, first * points.padded, size)),
+            limit,
+        )
         store(rivals, count, set_lanes(marks) + first)
         count += count_bits(marks & 255)
         store(rivals, count, set_lanes(marks >> LANES) + (first + LANES))
@@ -104,14 +121,26 @@ def _sort_by_label(labels: Span, doubtful: Span, ends: Span, order: Span) -> Non
 
 @kernel
 def assign_narrow(
-    points: Points, centres: Centres, bounds: Bounds, start: int, stop: int, changes: Changes, by_cluster: bool, room: Span, strip: Span
+    points: Points,
+    centres: Centres,
+    bounds: Bounds,
+    start: int,
+    stop: int,
+    changes: Changes,
+    by_cluster: bool,
+    room: Span,
+    strip: Span,
 ) -> int:
     """Reassign a range of points, and return how many changed.
 
     ``room`` is for two lists of the points and two of the centres.
     """
-    firsts, seconds, winners = scratch(np.float32, STRIP), scratch(np.float32, STRIP), scratch(np.int32, STRIP)
-    size, padded = stop - start + 1, points.padded
+    firsts, seconds, winners = (
+        scratch(np.float32, STRIP),
+        scratch(np.float32, STRIP),
+        scratch(np.int32, STRIP),
+    )
+    size, padded = stop - start + LANES, points.padded
     order, ends = part(room, 0, size), part(room, 2 * size, centres.count if by_cluster else 1)
     rivals = part(room, 2 * size + centres.count, centres.count + 2 * STRIP)
     count = ends[0] = list_doubtful(centres, bounds, start, stop, order)
@@ -124,7 +153,10 @@ def assign_narrow(
             continue
         reach = error = np.float32(0)
         for position in range(first, ends[cluster] if by_cluster else first):
-            reach, error = max(reach, bounds.upper[order[position]] + centres.moved[cluster]), max(error, points.errors[order[position]])
+            reach, error = (
+                max(reach, bounds.upper[order[position]] + centres.moved[cluster]),
+                max(error, points.errors[order[position]]),
+            )
         radius = _NEIGHBORHOOD * reach + 8 * error if by_cluster else np.inf
         listed = part(rivals, 0, _list_rivals(points, centres, cluster, radius, rivals))
         beyond = radius * (1 - 4 * points.rounding) - 2 * error
@@ -141,11 +173,18 @@ def assign_narrow(
             store(seconds, 0, ranking[1])
             store(winners, 0, ranking[2])
             for lane in range(len(batch)):
-                index, winner, square, second = batch[lane], np.int64(winners[lane]), firsts[lane], seconds[lane]
+                index, winner, square, second = (
+                    batch[lane],
+                    np.int64(winners[lane]),
+                    firsts[lane],
+                    seconds[lane],
+                )
                 if second <= rival_square(points, index, square):
                     winner, square = choose_exactly(points, centres, index, listed, square)
                     second = firsts[lane]
                 unlisted = beyond - (bounds.upper[index] + centres.moved[cluster])
                 lower = min(lower_bound(points, index, second), unlisted if by_cluster else np.inf)
-                changed = record(points, centres, bounds, index, winner, square, lower, changes, changed)
+                changed = record(
+                    points, centres, bounds, index, winner, square, lower, changes, changed
+                )
     return changed

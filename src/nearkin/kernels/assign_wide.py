@@ -17,6 +17,7 @@ from nearkin.kernels.assign import (
     row_of,
     row_square,
 )
+from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
@@ -29,7 +30,6 @@ from nearkin.kernels.machine.vectors import (
     minimum,
     multiply_add,
     prefetch,
-    set_lanes,
     smallest,
     sqrt,
     store,
@@ -52,13 +52,25 @@ def _measure_listed(point: Span, centres: Span, rivals: Span, count: int, square
     """Four centres share each load of the point."""
     padded, start = len(point), 0
     while start + _TOGETHER <= count:
-        one, two = row_of(centres, rivals[start], padded), row_of(centres, rivals[start + 1], padded)
-        three, four = row_of(centres, rivals[start + 2], padded), row_of(centres, rivals[start + 3], padded)
+        one, two = (
+            row_of(centres, rivals[start], padded),
+            row_of(centres, rivals[start + 1], padded),
+        )
+        three, four = (
+            row_of(centres, rivals[start + 2], padded),
+            row_of(centres, rivals[start + 3], padded),
+        )
         first = second = third = fourth = full(0.0, np.float32, _PAIR)
         for axis in range(0, padded, _PAIR):
             values = load(point, axis, _PAIR)
-            first, second = _add_square(first, values, one, axis), _add_square(second, values, two, axis)
-            third, fourth = _add_square(third, values, three, axis), _add_square(fourth, values, four, axis)
+            first, second = (
+                _add_square(first, values, one, axis),
+                _add_square(second, values, two, axis),
+            )
+            third, fourth = (
+                _add_square(third, values, three, axis),
+                _add_square(fourth, values, four, axis),
+            )
         squares[start], squares[start + 1] = total(first), total(second)
         squares[start + 2], squares[start + 3] = total(third), total(fourth)
         start += _TOGETHER
@@ -68,11 +80,22 @@ def _measure_listed(point: Span, centres: Span, rivals: Span, count: int, square
 
 @kernel
 def assign_wide(
-    points: Points, centres: Centres, bounds: Bounds, start: int, stop: int, changes: Changes, room: Span, squares: Span
+    points: Points,
+    centres: Centres,
+    bounds: Bounds,
+    start: int,
+    stop: int,
+    changes: Changes,
+    room: Span,
+    squares: Span,
 ) -> int:
     """Reassign a range of points, whose rows are padded to pairs of vectors; return how many changed."""
-    size, padded, slots = stop - start + 1, points.padded, len(centres.moved)
-    doubtful, rivals, found = part(room, 0, size), part(room, size, slots + LANES), scratch(np.float32, LANES)
+    size, padded, slots = stop - start + LANES, points.padded, len(centres.moved)
+    doubtful, rivals, found = (
+        part(room, 0, size),
+        part(room, size, slots + 2 * LANES),
+        scratch(np.float32, LANES),
+    )
     doubts, changed = list_doubtful(centres, bounds, start, stop, doubtful), 0
     for position in range(doubts):
         index, ahead = doubtful[position], doubtful[min(position + 1, doubts - 1)]
@@ -80,14 +103,27 @@ def assign_wide(
         for axis in range(0, min(padded, 16 * _LINE), _LINE):
             prefetch(points.values, ahead * padded + axis)
         own = rivals[0] = max(bounds.labels[index], 0)
-        squares[0], lower[own], count = row_square(point, row_of(centres.values, own, padded)), FAR, 1
+        squares[0], lower[own], count = (
+            row_square(point, row_of(centres.values, own, padded)),
+            FAR,
+            1,
+        )
         reach = np.sqrt(squares[0]) * (1 + points.rounding) + points.errors[index]
-        for first in range(0, slots, LANES):
-            prefetch(bounds.each_lower, ahead * slots + first)
-            marks = bits_at_most(load(lower, first, LANES) - load(centres.moved, first, LANES), reach)
-            store(rivals, count, set_lanes(marks) + first)
-            count += count_bits(marks)
-        _measure_listed(point, centres.values, part(rivals, 1, count - 1), count - 1, part(squares, 1, count - 1))
+        for block in range(0, slots, MARKS):
+            length, marks = min(MARKS, slots - block), 0
+            for first in range(block, block + length, LANES):
+                prefetch(bounds.each_lower, ahead * slots + first)
+                left = load(lower, first, LANES) - load(centres.moved, first, LANES)
+                marks |= bits_at_most(left, reach) << first - block
+            if marks:
+                count = append_marked(rivals, count, marks, block, length)
+        _measure_listed(
+            point,
+            centres.values,
+            part(rivals, 1, count - 1),
+            count - 1,
+            part(squares, 1, count - 1),
+        )
         store(squares, count, full(FAR, np.float32, LANES))
         least = load(squares, 0, LANES)
         for first in range(LANES, count, LANES):
@@ -97,16 +133,26 @@ def assign_wide(
         for first in range(0, count, LANES):
             some = load(squares, first, LANES)
             marks = bits_at_most(some, limit)
-            close, winner = close + count_bits(marks), winner + (first + lowest_bit(marks | 256)) * (marks != 0)
+            close, winner = (
+                close + count_bits(marks),
+                winner + (first + lowest_bit(marks | 256)) * (marks != 0),
+            )
             store(found, 0, sqrt(some) * (1 - points.rounding) - points.errors[index])
             for lane in range(min(LANES, count - first)):
-                lower[rivals[first + lane]] = (found[lane] + centres.moved[rivals[first + lane]]) * STORED
+                lower[rivals[first + lane]] = (
+                    found[lane] + centres.moved[rivals[first + lane]]
+                ) * STORED
         if close > 1:
             winner, square = choose_exactly(points, centres, index, part(rivals, 0, count), square)
         else:
             winner = rivals[winner]
-        lower[winner], others = FAR, full(FAR, np.float32, LANES)  # its own is measured whenever it matters
+        lower[winner], others = (
+            FAR,
+            full(FAR, np.float32, LANES),
+        )  # its own is measured whenever it matters
         for first in range(0, slots, LANES):
             others = minimum(others, load(lower, first, LANES) - load(centres.moved, first, LANES))
-        changed = record(points, centres, bounds, index, winner, square, smallest(others), changes, changed)
+        changed = record(
+            points, centres, bounds, index, winner, square, smallest(others), changes, changed
+        )
     return changed

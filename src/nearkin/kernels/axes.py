@@ -21,7 +21,9 @@ def multiply(groups: Span, strips: Span, steps: int, products: Span) -> None:
     for row in range(0, len(groups) // steps, GROUP):
         group = part(groups, row * steps, GROUP * steps)
         for column in range(0, columns, FLOAT_LANES):
-            values = _product_tile(part(strips, column * steps, FLOAT_LANES * steps), group, steps, 0)
+            values = _product_tile(
+                part(strips, column * steps, FLOAT_LANES * steps), group, steps, 0
+            )
             for member in range(GROUP):
                 store(products, (row + member) * columns + column, values[member])
 

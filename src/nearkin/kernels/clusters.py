@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.assign import LANES, STRIP, Points, row_square, strip_squares
+from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import auto_vectorised, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
-
     bits_below,
     convert,
     full,
@@ -26,11 +26,20 @@ from nearkin.kernels.tree import LEAF_LANES, Tree
 from nearkin.kernels.tree_bounds import leaf_keys
 
 SEEDING_BLOCK = 1024  # sums are taken per block, so that they do not depend on the threads
+_LISTED = SEEDING_BLOCK + LANES
 
 
 @auto_vectorised
 def move_rows(
-    rows: Span, weights: Span, moved: Span, old: Span, new: Span, mine: Span, sums: Span, lost: Span, members: Span
+    rows: Span,
+    weights: Span,
+    moved: Span,
+    old: Span,
+    new: Span,
+    mine: Span,
+    sums: Span,
+    lost: Span,
+    members: Span,
 ) -> None:
     """Take each moved row from its old cluster's sum and add it to its new one's, for ``mine``.
 
@@ -94,18 +103,26 @@ def try_candidates(
     ``apart`` has each centre's squared distance to the nearest candidate, quartered. A candidate twice as
     far from a point's centre as the point is cannot be nearer.
     """
-    listed = scratch(np.int32, SEEDING_BLOCK)
+    listed = scratch(np.int32, _LISTED)
     for block in range(len(gains) // STRIP):
         start, count = (first_block + block) * SEEDING_BLOCK, 0
-        for index in range(start, min(start + SEEDING_BLOCK, len(seeding.nearest))):
-            seeding.helped[index], listed[count] = 0, index
-            count += apart[seeding.owners[index]] < seeding.nearest[index]
+        stop = min(start + SEEDING_BLOCK, len(seeding.nearest))
+        for first in range(start, stop, MARKS):
+            length, marks = min(MARKS, stop - first), 0
+            for index in range(first, first + length):
+                marks |= (apart[seeding.owners[index]] < seeding.nearest[index]) << index - first
+                seeding.helped[index] = 0
+            count = append_marked(listed, count, marks, first, length)
         sums = full(0.0, np.float32, STRIP)
         for position in range(count):
             index = listed[position]
-            squares = strip_squares(part(points.values, index * points.padded, points.padded), points.width, strip)
+            squares = strip_squares(
+                part(points.values, index * points.padded, points.padded), points.width, strip
+            )
             seeding.helped[index] = bits_below(squares, seeding.nearest[index])
-            sums = multiply_add(maximum(seeding.nearest[index] - squares, 0.0), seeding.weights[index], sums)
+            sums = multiply_add(
+                maximum(seeding.nearest[index] - squares, 0.0), seeding.weights[index], sums
+            )
         store(gains, block * STRIP, sums)
 
 
@@ -117,7 +134,9 @@ def adopt(points: Points, seeding: Seeding, row: int, bit: int, number: int, blo
         start, potential = blocks[position] * SEEDING_BLOCK, 0.0
         for index in range(start, min(start + SEEDING_BLOCK, len(seeding.nearest))):
             if seeding.helped[index] & bit:
-                seeding.nearest[index] = row_square(part(points.values, index * points.padded, points.padded), centre)
+                seeding.nearest[index] = row_square(
+                    part(points.values, index * points.padded, points.padded), centre
+                )
                 seeding.owners[index] = number
             potential += seeding.weights[index] * seeding.nearest[index]
         seeding.potentials[blocks[position]] = potential

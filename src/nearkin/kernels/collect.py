@@ -16,10 +16,25 @@ import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline
 from nearkin.kernels.machine.spans import Span, part
-from nearkin.kernels.machine.vectors import bits, lane_numbers, load, lowest_bit, sqrt, store
+from nearkin.kernels.machine.vectors import (
+    bits,
+    bits_at_most,
+    lane_numbers,
+    load,
+    lowest_bit,
+    sqrt,
+    store,
+)
 from nearkin.kernels.metrics import HUGE, TINY, out_of_range
 from nearkin.kernels.rows import BATCH, Rows, Ruler, measure
-from nearkin.kernels.sorting import LANES, Pairs, key_at_rank, move_first_to_front, pairs_part, sort_first
+from nearkin.kernels.sorting import (
+    LANES,
+    Pairs,
+    key_at_rank,
+    move_first_to_front,
+    pairs_part,
+    sort_first,
+)
 
 # What a traversal's keys are: only bounds, the exact function's sum of squares, or its value.
 BOUNDS, SUMS, DISTANCES = range(3)
@@ -201,10 +216,21 @@ def _take_roots(job: Job, pool: Any, pairs: Pairs, spare: Pairs) -> None:
 @inline
 def _admit(source: Source, pool: Any, pairs: Pairs, stop: int) -> int:
     """Turn measured places into rows, and drop those that cannot be in the answer."""
-    count, worst, skip = pool.settled, pool.worst, pool.skip
+    count, worst, skip, are_all_in = (
+        pool.settled,
+        pool.worst,
+        pool.skip,
+        len(source.removed_at) == 0,
+    )
     for index in range(pool.settled, stop):
-        distance, place = pairs.keys[index], pairs.items[index]
-        row = source.rows[place] if len(source.rows) else place
+        row = pairs.items[index] = (
+            source.rows[pairs.items[index]] if len(source.rows) else pairs.items[index]
+        )
+        are_all_in &= (pairs.keys[index] <= worst) & (row != skip)
+    if are_all_in:
+        return stop
+    for index in range(pool.settled, stop):
+        distance, row = pairs.keys[index], pairs.items[index]
         pairs.keys[count], pairs.items[count] = distance, row
         count += (distance <= worst) & (row != skip) & (not is_removed(source, row))
     return count
@@ -260,7 +286,9 @@ def settle(job: Job, pools: Pools, slot: int, rank: int) -> None:
             while k and batch and waiting.keys[done + batch - 1] > pool.limit:
                 batch -= 1
             room = part(pairs.keys, pool.settled, batch + BATCH)
-            measure(source.ruler, job.ask.queries, pool.query, part(waiting.items, done, batch), room)
+            measure(
+                source.ruler, job.ask.queries, pool.query, part(waiting.items, done, batch), room
+            )
             for index in range(batch):
                 pairs.items[pool.settled + index] = waiting.items[done + index]
             done += batch
@@ -289,9 +317,13 @@ def trim(pools: Pools, slot: int, rank: int, allowance: float) -> bool:
     if pool.count >= rank:
         pool.limit = min(pool.limit, key_at_rank(pairs.keys, pool.count, rank) + allowance)
     count = 0
-    for index in range(pool.count):
-        pairs.keys[count], pairs.items[count] = pairs.keys[index], pairs.items[index]
-        count += pairs.keys[count] <= pool.limit
+    for first in range(0, pool.count, LANES):
+        marks = bits_at_most(load(pairs.keys, first, LANES), pool.limit)
+        marks &= (1 << min(pool.count - first, LANES)) - 1
+        while marks:
+            index = first + lowest_bit(marks)
+            pairs.keys[count], pairs.items[count] = pairs.keys[index], pairs.items[index]
+            count, marks = count + 1, marks & marks - 1
     pool.count, pool.trigger = count, count + max(count // 2, _PATIENCE)
     return pool.trigger <= pools.capacity - MOST_OFFERED - LANES
 

@@ -46,7 +46,10 @@ def centre_points(
     width, count = len(centre), len(places)
     padded = len(centred) // count
     for row in range(count):
-        source, target = part(points, places[row] * width, width), part(centred, row * padded, padded)
+        source, target = (
+            part(points, places[row] * width, width),
+            part(centred, row * padded, padded),
+        )
         ahead = places[min(row + _LOOK_AHEAD, count - 1)] * width
         for axis in range(0, min(width, _MOST_FETCHED), _LINE):
             prefetch(points, ahead + axis)
@@ -126,7 +129,9 @@ def interleave(codes: Span, stride: int, steps: int, lanes: int, strips: Span) -
 
 
 @kernel
-def strip_facts(known: Span, lanes: int, unit: float, shrink: float, least: float, facts: Span) -> None:
+def strip_facts(
+    known: Span, lanes: int, unit: float, shrink: float, least: float, facts: Span
+) -> None:
     """The rows' side of the scan's test. A ``shrink`` of 0 is for a linear bound.
 
     Errors are raised to at least ``least`` times the row's length.

@@ -73,10 +73,15 @@ def soft_vote_slopes(
     distances, pulls = scratch(np.float64, MOST_CANDIDATES), scratch(np.float64, MOST_CANDIDATES)
     outcomes, sharpness_slope = scratch(np.float64, MOST_CANDIDATES), 0.0
     for position in range(len(candidates.anchors)):
-        anchor, others = candidates.anchors[position], part(candidates.neighbors, position * count, count)
+        anchor, others = (
+            candidates.anchors[position],
+            part(candidates.neighbors, position * count, count),
+        )
         point, mean = part(points, anchor * width, width), 0.0
         for index in range(count):
-            distances[index] = _distance(point, part(points, others[index] * width, width), is_manhattan)
+            distances[index] = _distance(
+                point, part(points, others[index] * width, width), is_manhattan
+            )
             mean += distances[index]
         if not mean > 1e-12:
             continue
@@ -84,7 +89,9 @@ def soft_vote_slopes(
         for index in range(count):
             value = targets.values[others[index]]
             outcomes[index] = (1.0 if value == truth else 0.0) if targets.are_classes else value
-            pulls[index] = math.exp(np.float32(-rate * distances[index])) * targets.votes[others[index]]
+            pulls[index] = (
+                math.exp(np.float32(-rate * distances[index])) * targets.votes[others[index]]
+            )
             weights, estimate = weights + pulls[index], estimate + pulls[index] * outcomes[index]
         estimate /= weights
         urgency = -1 / (estimate + _DOUBT) if targets.are_classes else 2 * (estimate - truth)

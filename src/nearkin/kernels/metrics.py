@@ -258,7 +258,9 @@ def _mahalanobis(batch: Batch, query: Span, params: Span) -> Vector:
         for axis in range(len(query)):
             rounding += 1e-9 * abs(params[axis * (len(query) + 1)])
         if bits(form < -rounding):
-            raise ValueError("VI is not positive semi-definite: a squared distance came out negative")
+            raise ValueError(
+                "VI is not positive semi-definite: a squared distance came out negative"
+            )
         rescaled = unit * sqrt(maximum(form, 0.0))
         distances = select(unsafe, select(unit < np.inf, rescaled, unit), distances)
     return distances

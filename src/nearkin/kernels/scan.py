@@ -36,12 +36,12 @@ from nearkin.kernels.machine.vectors import (
     Vector,
     bits_at_most,
     fold_minimum,
-    widen_unzipped,
     lane_numbers,
     load,
     lowest_bit,
     multiply_add,
     store,
+    widen_unzipped,
 )
 from nearkin.kernels.rows import measure
 from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES, GROUP, byte_tile, float_tile
@@ -110,7 +110,9 @@ def _likely_rank(k: int, seen: int, rows: int) -> int:
 
 
 @inline
-def _tighten(job: Job, pools: Pools, slot: int, probe: Any, trust: float, seen: int, rows: int) -> None:
+def _tighten(
+    job: Job, pools: Pools, slot: int, probe: Any, trust: float, seen: int, rows: int
+) -> None:
     rank, allowance = _likely_rank(job.ask.k, seen, rows), trust * (probe.error + probe.row_error)
     may_guess = job.ask.k > 0 and rows > 0 and len(job.source.removed_at) == 0
     if not (may_guess and trim(pools, slot, rank + (len(job.ask.skips) > 0), allowance)):
@@ -154,14 +156,21 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
 
     @inline
     def scores_of(values: Vector, facts: Span, probe: Any, bases: Vector) -> Vector:
-        return multiply_add(as_floats(values) * load(facts, ROW_UNIT * lanes, lanes), probe.gain, bases)
+        return multiply_add(
+            as_floats(values) * load(facts, ROW_UNIT * lanes, lanes), probe.gain, bases
+        )
 
     @inline
-    def note(hits: Hits, count: int, values: Vector, facts: Span, probe: Any, bases: Vector) -> int:
-        """Keep a query's values if any row may pass, without a branch."""
+    def may_pass(values: Vector, facts: Span, probe: Any, bases: Vector) -> bool:
+        return (
+            bits_at_most(fold_minimum(scores_of(values, facts, probe, bases)), probe.threshold) != 0
+        )
+
+    @inline
+    def note(hits: Hits, count: int, values: Vector, owner: int, passes: bool) -> int:
         store(hits.values, count * lanes, values)
-        least = fold_minimum(scores_of(values, facts, probe, bases))
-        return count + (bits_at_most(least, probe.threshold) != 0)
+        hits.owners[count] = owner
+        return count + passes
 
     @inline
     def find_hits(
@@ -173,30 +182,44 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         for member in range(GROUP):
             tolerance = max(tolerance, probes[member].tolerance)
         while first < stop and count < _ENOUGH_HITS:
-            values = tile(part(panel.strips, first * steps, lanes * steps), group, steps, panel.shift)
+            values = tile(
+                part(panel.strips, first * steps, lanes * steps), group, steps, panel.shift
+            )
             facts = part(panel.facts, first * 3, lanes * 3)
             errors, bases = load(facts, ROW_ERROR * lanes, lanes), load(facts, BASE * lanes, lanes)
             bases = multiply_add(errors, -tolerance, bases)
-            hits.owners[count] = first
-            count = note(hits, count, values[0], facts, probes[0], bases)
-            hits.owners[count] = first + 1
-            count = note(hits, count, values[1], facts, probes[1], bases)
-            hits.owners[count] = first + 2
-            count = note(hits, count, values[2], facts, probes[2], bases)
-            hits.owners[count] = first + 3
-            count = note(hits, count, values[3], facts, probes[3], bases)
-            hits.owners[count] = first + 4
-            count = note(hits, count, values[4], facts, probes[4], bases)
+            one, two = (
+                may_pass(values[0], facts, probes[0], bases),
+                may_pass(values[1], facts, probes[1], bases),
+            )
+            three, four = (
+                may_pass(values[2], facts, probes[2], bases),
+                may_pass(values[3], facts, probes[3], bases),
+            )
+            five = may_pass(values[4], facts, probes[4], bases)
+            if one | two | three | four | five:
+                count = note(
+                    hits, note(hits, count, values[0], first, one), values[1], first + 1, two
+                )
+                count = note(
+                    hits, note(hits, count, values[2], first + 2, three), values[3], first + 3, four
+                )
+                count = note(hits, count, values[4], first + 4, five)
             first += lanes
         return first, count
 
     @inline
-    def offer_passing(pools: Pools, slot: int, probe: Any, panel: Panel, first: int, values: Vector) -> None:
+    def offer_passing(
+        pools: Pools, slot: int, probe: Any, panel: Panel, first: int, values: Vector
+    ) -> None:
         facts, scores = part(panel.facts, first * 3, lanes * 3), scratch(np.float32, lanes)
         plain = scores_of(values, facts, probe, load(facts, BASE * lanes, lanes))
         lowered = multiply_add(load(facts, ROW_ERROR * lanes, lanes), -probe.tolerance, plain)
         store(scores, 0, plain if is_euclidean else lowered)
-        marks = bits_at_most(lowered, probe.threshold) & (1 << min(len(panel.places) - first, lanes)) - 1
+        marks = (
+            bits_at_most(lowered, probe.threshold)
+            & (1 << min(len(panel.places) - first, lanes)) - 1
+        )
         while marks:
             lane = lowest_bit(marks)
             key, error = scores[lane], facts[ROW_ERROR * lanes + lane]
@@ -220,7 +243,10 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         block_rows = max(_BLOCK_BYTES // (64 * steps), 1) * lanes
         for block in range(0, rows, block_rows):
             for leader in range(0, slots, GROUP):
-                group, members = part(groups, leader * steps, GROUP * steps), part(probes, leader, GROUP)
+                group, members = (
+                    part(groups, leader * steps, GROUP * steps),
+                    part(probes, leader, GROUP),
+                )
                 reached, stop = block, min(block + block_rows, rows)
                 while reached < stop:
                     reached, count = find_hits(panel, group, members, reached, stop, hits)
@@ -232,7 +258,9 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
                         pool = pools.states[slot]
                         if pool.count >= pool.trigger:
                             seen = progress.seen + first + lanes
-                            _tighten(job, pools, slot, members[member], panel.trust, seen, progress.rows)
+                            _tighten(
+                                job, pools, slot, members[member], panel.trust, seen, progress.rows
+                            )
                             _aim(members[member], pool.limit, is_euclidean)
 
     return scan
@@ -251,7 +279,9 @@ def exact_scan(job: Job, pools: Pools, start: int, stop: int) -> None:
                 store(places, 0, lane_numbers(np.int64, MOST_OFFERED) + first)
                 batch = part(places, 0, count)
                 measure(job.source.ruler, job.ask.queries, pool.query, batch, distances)
-                marks = bits_at_most(load(distances, 0, MOST_OFFERED), pool.worst) & ((1 << count) - 1)
+                marks = bits_at_most(load(distances, 0, MOST_OFFERED), pool.worst) & (
+                    (1 << count) - 1
+                )
                 offer_marked(pools, slot, marks, distances, first)
                 if pool.count >= pool.trigger:
                     settle(job, pools, slot, job.ask.k)

@@ -6,7 +6,20 @@ import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline
 from nearkin.kernels.machine.spans import Span, part, scratch
-from nearkin.kernels.machine.vectors import bits_at_most, count_bits, convert, full, lane_numbers, largest, load, maximum, minimum, select, smallest, store
+from nearkin.kernels.machine.vectors import (
+    bits_at_most,
+    convert,
+    count_bits,
+    full,
+    lane_numbers,
+    largest,
+    load,
+    maximum,
+    minimum,
+    select,
+    smallest,
+    store,
+)
 
 # Lists are read in whole vectors, so they need this much room past their end.
 LANES = 8
@@ -66,7 +79,10 @@ def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
         store(places, first + LANES, below_two)
         store(places, first + 2 * LANES, below_three)
     for index in range(count):
-        target.keys[places[index]], target.items[places[index]] = source.keys[index], source.items[index]
+        target.keys[places[index]], target.items[places[index]] = (
+            source.keys[index],
+            source.items[index],
+        )
     for index in range(1, count):
         key, item, hole = target.keys[index], target.items[index], index
         if target.keys[index - 1] < key:

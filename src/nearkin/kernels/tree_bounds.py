@@ -30,7 +30,16 @@ from nearkin.kernels.machine.vectors import (
 from nearkin.kernels.metrics import HUGE
 from nearkin.kernels.norms import STEPS
 from nearkin.kernels.rows import BATCH, Rows, Ruler, measure
-from nearkin.kernels.tree import FAN_OUT, LEAF_LANES, START, STOP, Tree, bounds_of, links_of, tree_column
+from nearkin.kernels.tree import (
+    FAN_OUT,
+    LEAF_LANES,
+    START,
+    STOP,
+    Tree,
+    bounds_of,
+    links_of,
+    tree_column,
+)
 
 # Radii grow and centre distances shrink by this much. It covers storing a radius as float32, the
 # rounding of any sum, and a user's metric that works in float32.
@@ -162,7 +171,10 @@ def fit_balls(norm: str) -> Kernel:
                 shares = full(0.0, np.float64, BATCH)
                 for first in range(start, stop, BATCH):
                     shares += _block(tree, axis, first, stop, 0.0) * (1 / (stop - start))
-                low, high = ball[axis * FAN_OUT + child], ball[(tree.width + axis) * FAN_OUT + child]
+                low, high = (
+                    ball[axis * FAN_OUT + child],
+                    ball[(tree.width + axis) * FAN_OUT + child],
+                )
                 ball[axis * FAN_OUT + child] = min(max(total(shares), low), high)
             farthest = full(0.0, np.float64, BATCH)
             for first in range(start, stop, BATCH):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nearkin.kernels.lists import append_marked
 from nearkin.kernels.machine.compiler import helper, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
@@ -15,9 +16,7 @@ from nearkin.kernels.machine.vectors import (
     maximum,
     minimum,
     select,
-    set_lanes,
     smallest,
-    store,
     total,
 )
 from nearkin.kernels.metrics import TINY
@@ -28,6 +27,7 @@ from nearkin.kernels.tree import (
     FAN_OUT,
     FIRST_ROW,
     LEAF,
+    LEAF_LANES,
     START,
     STOP,
     Tree,
@@ -68,16 +68,12 @@ def _enclose(tree: Tree, node: int, child: int, start: int, stop: int) -> None:
     links_of(tree, node, CHILD)[child] = EQUAL_LEAF if is_point else LEAF
 
 
-@inline
-def _first_bits(count: int) -> int:
-    return (1 << min(count, _LANES)) - 1
-
-
 @helper
 def _count_below(values: Span, start: int, stop: int, split: float) -> int:
     count = 0
-    for first in range(start, stop, _LANES):
-        count += count_bits(bits_below(load(values, first, _LANES), split) & _first_bits(stop - first))
+    for first in range(start, stop, LEAF_LANES):
+        is_inside = (1 << min(stop - first, LEAF_LANES)) - 1
+        count += count_bits(bits_below(load(values, first, LEAF_LANES), split) & is_inside)
     return count
 
 
@@ -107,10 +103,9 @@ def _list_misplaced(
 ) -> int:
     """List the places below ``split``, or with ``flip`` set the others, without branching."""
     count = 0
-    for first in range(start, stop, _LANES):
-        marks = (bits_below(load(values, first, _LANES), split) ^ flip) & _first_bits(stop - first)
-        store(places, count, set_lanes(marks) + first)
-        count += count_bits(marks)
+    for first in range(start, stop, LEAF_LANES):
+        marks = bits_below(load(values, first, LEAF_LANES), split) ^ flip
+        count = append_marked(places, count, marks, first, min(LEAF_LANES, stop - first))
     return count
 
 
@@ -127,7 +122,9 @@ def _sample_spread(values: Span, start: int, stop: int) -> float:
     step = (stop - start - _LANES) // 3
     one, two = load(values, start, _LANES), load(values, start + step, _LANES)
     three, four = load(values, start + 2 * step, _LANES), load(values, start + 3 * step, _LANES)
-    return math.sqrt(total(add_square(add_square((one - four) * (one - four), one - three), two - four)))
+    return math.sqrt(
+        total(add_square(add_square((one - four) * (one - four), one - three), two - four))
+    )
 
 
 @inline
@@ -138,7 +135,11 @@ def _split(tree: Tree, node: int, child: int, work: Span) -> int:
     for axis in range(tree.width):
         extent = box[(tree.width + axis) * FAN_OUT + child] - box[axis * FAN_OUT + child]
         if tree.width >= _LEAST_SAMPLED_WIDTH and stop - start > 3 * _LANES:
-            extent = max(_sample_spread(tree_column(tree, axis), start, stop), extent * 1e-6, min(extent, TINY))
+            extent = max(
+                _sample_spread(tree_column(tree, axis), start, stop),
+                extent * 1e-6,
+                min(extent, TINY),
+            )
         if extent > widest_extent:
             widest, widest_extent = axis, extent
     values, size = tree_column(tree, widest), stop - start
@@ -149,7 +150,7 @@ def _split(tree: Tree, node: int, child: int, work: Span) -> int:
         below = _count_below(values, start, stop, split)
     middle, half = start + below, len(work) // 2
     left, right = part(work, 0, half), part(work, half, half)
-    count = _list_misplaced(values, start, middle, split, 0xFF, left)
+    count = _list_misplaced(values, start, middle, split, -1, left)
     _list_misplaced(values, middle, stop, split, 0, right)
     for axis in range(tree.width):
         _swap(tree_column(tree, axis), left, right, count)
@@ -201,7 +202,9 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: S
             links_of(tree, nodes, START)[0], links_of(tree, nodes, STOP)[0] = start, stop
             links_of(tree, nodes, CHILD)[0] = LEAF
             for side in range(2 * tree.width):
-                bounds_of(tree, nodes)[side * FAN_OUT] = bounds_of(tree, node)[side * FAN_OUT + child]
+                bounds_of(tree, nodes)[side * FAN_OUT] = bounds_of(tree, node)[
+                    side * FAN_OUT + child
+                ]
             nodes += 1
         node += 1
     return nodes

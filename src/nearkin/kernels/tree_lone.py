@@ -28,7 +28,13 @@ from nearkin.kernels.machine.vectors import (
 from nearkin.kernels.metrics import HUGE, TINY
 from nearkin.kernels.tree import FAN_OUT, LEAF_LANES, START, STOP, Queue, Tree, link
 from nearkin.kernels.tree_bounds import box_gaps, box_to_box_gaps, leaf_keys
-from nearkin.kernels.tree_sweep import LISTED_SIDES, MOST_LISTED, Shortlist, listed_tree, shortlister
+from nearkin.kernels.tree_sweep import (
+    LISTED_SIDES,
+    MOST_LISTED,
+    Shortlist,
+    listed_tree,
+    shortlister,
+)
 
 _CLEAR = 1 + 2.0**-40  # sums this far apart have different roots
 _MARGIN = 1.6  # on the largest key of the cell before
@@ -75,7 +81,10 @@ def lone_search(norm: str) -> Kernel:
                 key = smallest(block)
                 is_best = key < best
                 best, second = min(best, key), min(second, max(best, key))
-                best_first, spare = best_first + (first - best_first) * is_best, spare ^ LEAF_LANES * is_best
+                best_first, spare = (
+                    best_first + (first - best_first) * is_best,
+                    spare ^ LEAF_LANES * is_best,
+                )
                 first += LEAF_LANES
             waiting &= waiting - 1
             if not waiting:
@@ -116,7 +125,11 @@ def lone_search(norm: str) -> Kernel:
                 point = part(points, query * width, width)
                 key, place = nearest(tree, job, point, shortlist, max(size, 0))
                 farthest = max(farthest, key if key < np.inf else 0.0)
-                if place < 0 or key * _CLEAR > limit or (key < TINY and not is_at(tree, place, point)):
+                if (
+                    place < 0
+                    or key * _CLEAR > limit
+                    or (key < TINY and not is_at(tree, place, point))
+                ):
                     left[count] = query
                     count += 1
                 else:

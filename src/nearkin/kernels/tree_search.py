@@ -8,7 +8,7 @@ unvisited child next, and lowers the limit as it goes.
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +33,6 @@ from nearkin.kernels.machine.vectors import (
     bits,
     bits_at_most,
     bits_below,
-    convert,
     count_bits,
     full,
     lane_numbers,
@@ -48,7 +47,6 @@ from nearkin.kernels.machine.vectors import (
     store,
 )
 from nearkin.kernels.metrics import HUGE, TINY
-from nearkin.kernels.norms import STEPS
 from nearkin.kernels.tree import (
     CHILD,
     EQUAL_LEAF,
@@ -63,10 +61,18 @@ from nearkin.kernels.tree import (
     link,
     links_of,
     slot_of,
-    tree_column,
 )
 from nearkin.kernels.tree_bounds import ball_gaps, box_gaps, box_to_box_gaps, leaf_keys, pivot_gaps
-from nearkin.kernels.tree_sweep import LISTED_SIDES, MOST_LISTED, MOST_SWEPT, SWEEP_ROOM, Shortlist, picker, shortlister, sweeper
+from nearkin.kernels.tree_sweep import (
+    LISTED_SIDES,
+    MOST_LISTED,
+    MOST_SWEPT,
+    SWEEP_ROOM,
+    Shortlist,
+    picker,
+    shortlister,
+    sweeper,
+)
 
 _STACK_SIZE = MOST_LEVELS * FAN_OUT
 _LOOK_AHEAD = 4
@@ -131,12 +137,16 @@ def _leaf_reader(keys_of: Callable[..., Vector]) -> Callable[..., int]:
                     taken += 1
                 block = keys_of(tree, first, point)
                 store(keys, count * LEAF_LANES, block)
-                marks[count] = bits_at_most(block, pool.limit) & ((1 << min(stop - first, LEAF_LANES)) - 1)
+                marks[count] = bits_at_most(block, pool.limit) & (
+                    (1 << min(stop - first, LEAF_LANES)) - 1
+                )
                 firsts[count], first, count = first, first + LEAF_LANES, count + 1
             for index in range(count):
                 block_keys = part(keys, index * LEAF_LANES, LEAF_LANES)
                 if pool.inside > 0:
-                    counted = bits_below(load(block_keys, 0, LEAF_LANES), pool.inside) & marks[index]
+                    counted = (
+                        bits_below(load(block_keys, 0, LEAF_LANES), pool.inside) & marks[index]
+                    )
                     pool.found += count_bits(counted)
                     marks[index] ^= counted
                 offer_marked(pools, 0, marks[index], block_keys, firsts[index])
@@ -158,7 +168,9 @@ def _descender(gaps_to: Callable[..., Vector], read: Callable[..., int]) -> Call
         while True:
             # Infinity marks a child that is unused or already visited.
             is_used = load(links_of(tree, node, CHILD), 0, FAN_OUT) != 0
-            gaps = select(is_used, minimum(gaps_to(tree, node, point, job, pool.query), HUGE), np.inf)
+            gaps = select(
+                is_used, minimum(gaps_to(tree, node, point, job, pool.query), HUGE), np.inf
+            )
             steps += 1
             while True:
                 gap = smallest(gaps)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nearkin.kernels.collect import Job
 from nearkin.kernels.machine.compiler import helper, inline
-from nearkin.kernels.machine.spans import Span, part, scratch
+from nearkin.kernels.machine.spans import Span, scratch
 from nearkin.kernels.machine.vectors import (
     Vector,
     bits_above,
@@ -59,7 +59,10 @@ def sweeper(gaps_to: Callable[..., Vector]) -> Callable[..., tuple[int, int]]:
         while waiting + count <= most:
             is_near = bits_at_most(gaps_to(tree, node, point, job, query), limit)
             children = load(links_of(tree, node, CHILD), 0, FAN_OUT)
-            near_branches, near_leaves = is_near & bits_above(children, 0), is_near & bits_below(children, 0)
+            near_branches, near_leaves = (
+                is_near & bits_above(children, 0),
+                is_near & bits_below(children, 0),
+            )
             store(branches, waiting, set_lanes(near_branches) + slot_of(node, 0))
             store(leaves, count, set_lanes(near_leaves) + slot_of(node, 0))
             waiting, count = waiting + count_bits(near_branches), count + count_bits(near_leaves)
@@ -106,7 +109,13 @@ def shortlister(gaps_between: Callable[..., Vector]) -> Callable[..., int]:
 def picker(gaps_to: Callable[..., Vector]) -> Callable[..., int]:
     @inline
     def pick(
-        tree: Tree, job: Job, point: Span, limit: float, shortlist: Shortlist, size: int, leaves: Span
+        tree: Tree,
+        job: Job,
+        point: Span,
+        limit: float,
+        shortlist: Shortlist,
+        size: int,
+        leaves: Span,
     ) -> int:
         """A sweep's result, from a shortlist that was made for a limit at least as large."""
         listed, marks = listed_tree(tree, shortlist), 0

@@ -32,7 +32,12 @@ def _weight(ballots: Ballots, index: int) -> float:
 
 @kernel
 def elect(
-    ballots: Ballots, labels: Span, class_weights: Span, to_nearest: bool, scores: Span, winners: Span
+    ballots: Ballots,
+    labels: Span,
+    class_weights: Span,
+    to_nearest: bool,
+    scores: Span,
+    winners: Span,
 ) -> None:
     """Write each query's winning class, or -1 if no class has any weight.
 
@@ -42,7 +47,10 @@ def elect(
     classes = len(class_weights)
     is_kept = len(scores) == len(winners) * classes
     for query in range(len(winners)):
-        tally, (start, stop) = part(scores, query * classes * is_kept, classes), _extent(ballots, query)
+        tally, (start, stop) = (
+            part(scores, query * classes * is_kept, classes),
+            _extent(ballots, query),
+        )
         for index in range(start, stop):
             tally[labels[ballots.rows[index]]] += _weight(ballots, index)
         winner, most = -1, 0.0

@@ -75,7 +75,9 @@ class AdaptiveKNNClassifier(KNeighborsVoter):
         for labels, ks in zip(self._labels, self._class_ks(ballots.k), strict=True):
             shares = np.empty((vote.count(ballots), len(ks)))
             for k in np.unique(ks).tolist():
-                tally = vote.elect(ballots._replace(k=k), labels.codes, labels.weights(None), scores=True)
+                tally = vote.elect(
+                    ballots._replace(k=k), labels.codes, labels.weights(None), scores=True
+                )
                 shares[:, ks == k] = vote.probabilities(tally.scores)[:, ks == k]
             elections.append(vote.Election(shares.argmax(axis=1), shares))
         return elections

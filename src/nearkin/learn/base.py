@@ -38,7 +38,11 @@ def is_plain(X: Any) -> bool:
     """Whether scikit-learn's validation, which takes longer than a small search, would pass it."""
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.char not in "fd" or not X.size:
         return False
-    return math.isfinite(sum(X.ravel().tolist())) if X.size <= _MOST_SUMMED else bool(np.isfinite(X).all())
+    return (
+        math.isfinite(sum(X.ravel().tolist()))
+        if X.size <= _MOST_SUMMED
+        else bool(np.isfinite(X).all())
+    )
 
 
 def check_fitted(estimator: Any, attribute: str) -> None:
@@ -97,7 +101,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if is_plain(X) and "feature_names_in_" not in vars(self):
             is_known = reset or X.shape[1] == self.n_features_in_
             if is_known and (
-                not has_target or (type(y) is np.ndarray and y.shape == (len(X),) and y.dtype.kind in "biuU")
+                not has_target
+                or (type(y) is np.ndarray and y.shape == (len(X),) and y.dtype.kind in "biuU")
             ):
                 if reset:
                     self.n_features_in_: int = X.shape[1]
@@ -107,7 +112,9 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         options: dict[str, Any] = {"multi_output": True} if has_target else {}
         finite = "allow-nan" if self.metric == "nan_euclidean" else True
         X = rows_of(X) if reset else X
-        return validate_data(self, X, y, reset=reset, accept_sparse="csr", ensure_all_finite=finite, **options)
+        return validate_data(
+            self, X, y, reset=reset, accept_sparse="csr", ensure_all_finite=finite, **options
+        )
 
     def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
         metric, params = self.metric, dict(self.metric_params or {})
@@ -130,9 +137,13 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         metric, params = self._effective_metric()
         algorithm = self.algorithm
         if algorithm == "kd_tree" and callable(metric):
-            raise ValueError(f"kd_tree does not support callable metric '{metric}'; use ball_tree or brute")
+            raise ValueError(
+                f"kd_tree does not support callable metric '{metric}'; use ball_tree or brute"
+            )
         if algorithm == "kd_tree" and metric in ("seuclidean", "mahalanobis"):
-            raise ValueError(f"Metric '{metric}' not valid for kd_tree; use auto, ball_tree or brute")
+            raise ValueError(
+                f"Metric '{metric}' not valid for kd_tree; use auto, ball_tree or brute"
+            )
         if metric == "minkowski" and isinstance(params["p"], Real) and 0 < params["p"] < 1:
             if algorithm.endswith("tree"):
                 raise ValueError(
@@ -149,13 +160,20 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=3)
             algorithm = "brute"
         if metric == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"Precomputed matrix must be square. Input is a {X.shape[0]}x{X.shape[1]} matrix.")
+            raise ValueError(
+                f"Precomputed matrix must be square. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+            )
         self._search: Any
         if metric == "precomputed" and issparse(X):
             self._search = graphs.GraphSearch(X, is_own=True)
         else:
             self._search = Index(
-                X, metric, algorithm=algorithm, leaf_size=self.leaf_size, n_jobs=self.n_jobs, **params
+                X,
+                metric,
+                algorithm=algorithm,
+                leaf_size=self.leaf_size,
+                n_jobs=self.n_jobs,
+                **params,
             )
         self.effective_metric_, self.effective_metric_params_ = metric, params
         self.n_samples_fit_: int = X.shape[0]
@@ -175,7 +193,9 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         return index if index.n_jobs == self.n_jobs else index.with_n_jobs(self.n_jobs)
 
     def _graph_for(self, X: Any) -> graphs.GraphSearch | None:
-        if self.effective_metric_ != "precomputed" or (isinstance(self._search, Index) and not issparse(X)):
+        if self.effective_metric_ != "precomputed" or (
+            isinstance(self._search, Index) and not issparse(X)
+        ):
             return None
         return self._search if X is None else graphs.GraphSearch(X, is_own=False)
 
@@ -193,7 +213,9 @@ class KNeighborsMixin(NeighborsBase):
     def _ballots(self, X: Any) -> Ballots:
         return vote.nearest_ballots(*self.kneighbors(X), self._vote_weights())
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
         """Find the nearest fitted rows, by (distance, row number).
 
         Parameters
@@ -224,27 +246,40 @@ class KNeighborsMixin(NeighborsBase):
         distances, rows = graph.query(k) if graph else self._index(X).query(X, k)
         return (distances, rows) if return_distance else rows
 
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
         """``kneighbors`` as a sparse matrix of ones or, with ``mode="distance"``, of distances."""
         check_fitted(self, "n_samples_fit_")
         graphs.check_mode(mode)
         distances, rows = self.kneighbors(X, n_neighbors)
-        found = Neighborhoods(distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+        found = Neighborhoods(
+            distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1]
+        )
         return graphs.as_graph(found, mode, self.n_samples_fit_)
 
 
 class RadiusNeighborsMixin(NeighborsBase):
     radius: Any
 
-    def _neighborhoods(self, X: Any, radius: Any = None, sort_results: bool = False) -> Neighborhoods:
+    def _neighborhoods(
+        self, X: Any, radius: Any = None, sort_results: bool = False
+    ) -> Neighborhoods:
         check_fitted(self, "n_samples_fit_")
-        X, radius = X if X is None else self._validated(X), self.radius if radius is None else radius
+        X, radius = (
+            X if X is None else self._validated(X),
+            self.radius if radius is None else radius,
+        )
         if graph := self._graph_for(X):
             return graph.neighborhoods(radius, sort_results)
         return self._index(X).neighborhoods(X, radius, sort_results)
 
     def radius_neighbors(
-        self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
     ) -> Any:
         """Find the fitted rows at a distance of at most ``radius``.
 
@@ -269,9 +304,15 @@ class RadiusNeighborsMixin(NeighborsBase):
         return (split(distances, offsets), indices) if return_distance else indices
 
     def radius_neighbors_graph(
-        self, X: Any = None, radius: Any = None, mode: str = "connectivity", sort_results: bool = False
+        self,
+        X: Any = None,
+        radius: Any = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
     ) -> Any:
         """``radius_neighbors`` as a sparse matrix of ones or, with ``mode="distance"``, of distances."""
         check_fitted(self, "n_samples_fit_")
         graphs.check_mode(mode)
-        return graphs.as_graph(self._neighborhoods(X, radius, sort_results), mode, self.n_samples_fit_)
+        return graphs.as_graph(
+            self._neighborhoods(X, radius, sort_results), mode, self.n_samples_fit_
+        )

@@ -67,15 +67,22 @@ class _ChoosesK(KNeighborsMixin):
                 rows, tested = rows[:, train], tested[:, train]
             yield copy.copy(plain).fit(rows, y[train]), tested, y[test], False
 
-    def _score_fold(self, grid: list[tuple[int, Any]], model: Any, X: Any, y: Any, is_own: bool) -> Array:
+    def _score_fold(
+        self, grid: list[tuple[int, Any]], model: Any, X: Any, y: Any, is_own: bool
+    ) -> Array:
         scores, room = np.full(len(grid), np.nan), model.n_samples_fit_ - is_own
         most = max((k for k, _ in grid if k <= room), default=0)
         if not most:
             return scores
         found = model.kneighbors(None if is_own else X, most)
-        by_k = {weights: vote.ballots_by_k(*found, weights) for _, weights in grid[: len(self._weightings())]}
+        by_k = {
+            weights: vote.ballots_by_k(*found, weights)
+            for _, weights in grid[: len(self._weightings())]
+        }
         scorer = check_scoring(model, self.scoring)
-        is_accuracy = is_classifier(model) and self.scoring in (None, "accuracy") and not model.outputs_2d_
+        is_accuracy = (
+            is_classifier(model) and self.scoring in (None, "accuracy") and not model.outputs_2d_
+        )
         if is_accuracy:  # comparing codes is much quicker than scikit-learn's checks of labels
             places = np.searchsorted(model.classes_, y.ravel()).clip(max=len(model.classes_) - 1)
             codes = np.where(model.classes_[places] == y.ravel(), places, -1)
@@ -89,9 +96,15 @@ class _ChoosesK(KNeighborsMixin):
         return scores
 
     def _weightings(self) -> list[Any]:
-        weightings = list(self.weights) if isinstance(self.weights, list | tuple) else [self.weights]
-        if not weightings or not all(callable(w) or w in (None, *vote.WEIGHT_NAMES) for w in weightings):
-            raise ValueError(f"weights must be among {vote.WEIGHT_NAMES} or callables, got {self.weights!r}")
+        weightings = (
+            list(self.weights) if isinstance(self.weights, list | tuple) else [self.weights]
+        )
+        if not weightings or not all(
+            callable(w) or w in (None, *vote.WEIGHT_NAMES) for w in weightings
+        ):
+            raise ValueError(
+                f"weights must be among {vote.WEIGHT_NAMES} or callables, got {self.weights!r}"
+            )
         return weightings
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
@@ -100,13 +113,19 @@ class _ChoosesK(KNeighborsMixin):
         X, y = self._validated(X, y, reset=True)
         self._fit_valid(X, y)
         y = y.ravel() if is_classifier(self) and y.shape[1:] == (1,) else y
-        grid = [(k, weights) for k in self._candidates(X.shape[0]) for weights in self._weightings()]
+        grid = [
+            (k, weights) for k in self._candidates(X.shape[0]) for weights in self._weightings()
+        ]
         scores = np.array([self._score_fold(grid, *fold) for fold in self._folds(X, y, groups)])
         means, ks = scores.mean(axis=0), np.array([k for k, _ in grid])
         if np.isnan(means).all():
-            raise ValueError(f"no candidate for n_neighbors can be scored with n_samples={X.shape[0]}")
+            raise ValueError(
+                f"no candidate for n_neighbors can be scored with n_samples={X.shape[0]}"
+            )
         if np.isnan(means).any() and self.n_neighbors is not None:
-            warnings.warn(f"n_neighbors={ks[np.isnan(means)].tolist()} could not be scored", stacklevel=2)
+            warnings.warn(
+                f"n_neighbors={ks[np.isnan(means)].tolist()} could not be scored", stacklevel=2
+            )
         top = np.nanmax(means)
         equals = np.flatnonzero(means >= top - _SAME_SCORE * abs(top))
         self.best_index_ = int(min(equals, key=lambda index: (ks[index] % 2 == 0, ks[index])))

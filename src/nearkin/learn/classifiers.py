@@ -69,8 +69,12 @@ class KNeighborsVoter(ClassifierBase, KNeighborsMixin):
         given = self.class_weight
         each = given if isinstance(given, list) else [given] * len(self._labels)
         if len(each) != len(self._labels):
-            raise ValueError(f"class_weight has {len(each)} entries for {len(self._labels)} outputs")
-        self._class_weights = [labels.weights(one) for labels, one in zip(self._labels, each, strict=True)]
+            raise ValueError(
+                f"class_weight has {len(each)} entries for {len(self._labels)} outputs"
+            )
+        self._class_weights = [
+            labels.weights(one) for labels, one in zip(self._labels, each, strict=True)
+        ]
 
     def _elect(self, ballots: Ballots, scores: bool) -> list[vote.Election]:
         return [
@@ -145,14 +149,18 @@ class KNeighborsClassifier(KNeighborsVoter):
             X, y = self._validated(X, y)
             columns = label_columns(y)[0].T
             if len(columns) != len(self._labels):
-                raise ValueError(f"y has {len(columns)} outputs, but had {len(self._labels)} before")
+                raise ValueError(
+                    f"y has {len(columns)} outputs, but had {len(self._labels)} before"
+                )
             for labels, column in zip(self._labels, columns, strict=True):
                 labels.check_like(column)
             self._add_rows(X)
             for labels, column in zip(self._labels, columns, strict=True):
                 labels.append(column)
         if classes is not None:
-            for labels, declared in zip(self._labels, classes if self.outputs_2d_ else [classes], strict=True):
+            for labels, declared in zip(
+                self._labels, classes if self.outputs_2d_ else [classes], strict=True
+            ):
                 labels.check_like(np.asarray(declared))
                 labels.include(np.asarray(declared))
         self._describe_classes()
@@ -207,7 +215,9 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
         given = self.outlier_label
         self.outlier_label_: Any = None
         if isinstance(given, str) and given == "most_frequent":
-            self.outlier_label_ = [labels.classes[labels.counts.argmax()] for labels in self._labels]
+            self.outlier_label_ = [
+                labels.classes[labels.counts.argmax()] for labels in self._labels
+            ]
         elif given is not None:
             self.outlier_label_ = self._outlier_labels(given)
 
@@ -223,10 +233,14 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
         for labels, label in zip(self._labels, each, strict=True):
             classes = labels.classes
             if is_many(label):
-                raise TypeError(f"The outlier_label of classes {classes} is supposed to be a scalar, got {label}.")
+                raise TypeError(
+                    f"The outlier_label of classes {classes} is supposed to be a scalar, got {label}."
+                )
             both_text = classes.dtype.kind == "U" and isinstance(label, str)
             if not both_text and np.append(classes, label).dtype != classes.dtype:
-                raise TypeError(f"The dtype of outlier_label {label} is inconsistent with classes {classes} in y.")
+                raise TypeError(
+                    f"The dtype of outlier_label {label} is inconsistent with classes {classes} in y."
+                )
         return each
 
     def _elect(self, X: Any, scores: bool) -> list[vote.Election]:
@@ -237,7 +251,10 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
                 f"No neighbors found for test samples {outliers!r}, you can try using larger radius, "
                 "giving a label for outliers, or considering removing them from your dataset."
             )
-        elections = [vote.elect(ballots, labels.codes, labels.weights(None), scores=scores) for labels in self._labels]
+        elections = [
+            vote.elect(ballots, labels.codes, labels.weights(None), scores=scores)
+            for labels in self._labels
+        ]
         for output, labels in enumerate(self._labels if len(outliers) else ()):
             is_label = labels.classes == self.outlier_label_[output]
             if not is_label.any():

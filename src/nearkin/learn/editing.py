@@ -93,11 +93,18 @@ class WilsonEditor(_Sampler):
 
     def _keep(self, X: Any, labels: Labels) -> Array:
         if X.shape[0] <= self.n_neighbors:
-            raise ValueError(f"n_neighbors={self.n_neighbors} needs more rows than n_samples={X.shape[0]}")
+            raise ValueError(
+                f"n_neighbors={self.n_neighbors} needs more rows than n_samples={X.shape[0]}"
+            )
         distances, rows = self._new_index(X).query(None, self.n_neighbors)
         ballots = vote.nearest_ballots(distances, rows, "uniform")
-        winners, votes = vote.elect(ballots, labels.codes, labels.weights(None)).winners, labels.codes[rows]
-        return (votes == labels.codes[:, None]).sum(axis=1) == (votes == winners[:, None]).sum(axis=1)
+        winners, votes = (
+            vote.elect(ballots, labels.codes, labels.weights(None)).winners,
+            labels.codes[rows],
+        )
+        return (votes == labels.codes[:, None]).sum(axis=1) == (votes == winners[:, None]).sum(
+            axis=1
+        )
 
 
 class _NearestKept:
@@ -107,7 +114,10 @@ class _NearestKept:
         self.distances, self.rows = np.full(count, np.inf), np.full(count, count)
 
     def offer(self, askers: Array, distances: Array, rows: Any) -> None:
-        distances, known = np.nan_to_num(distances, nan=np.inf, posinf=np.inf), self.distances[askers]
+        distances, known = (
+            np.nan_to_num(distances, nan=np.inf, posinf=np.inf),
+            self.distances[askers],
+        )
         is_nearer = (distances < known) | ((distances == known) & (rows < self.rows[askers]))
         self.distances[askers[is_nearer]] = distances[is_nearer]
         self.rows[askers[is_nearer]] = np.broadcast_to(rows, askers.shape)[is_nearer]
@@ -139,7 +149,10 @@ class Condenser(_Sampler):
     ([[0], [10], [20]], ['a', 'b', 'c'])
     """
 
-    _parameter_constraints: ClassVar = {**SEARCH_CONSTRAINTS, "method": [StrOptions({"fcnn", "hart"})]}
+    _parameter_constraints: ClassVar = {
+        **SEARCH_CONSTRAINTS,
+        "method": [StrOptions({"fcnn", "hart"})],
+    }
 
     def __init__(
         self,
@@ -162,10 +175,14 @@ class Condenser(_Sampler):
 
     def _fcnn(self, X: Any, codes: Array) -> Array:
         is_kept, nearest, seeds = np.zeros(len(codes), bool), _NearestKept(len(codes)), []
-        for members in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
+        for members in np.split(
+            np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]
+        ):
             rows = X[members].astype(np.float64)
             mean = rows.mean(axis=0) if is_sparse(rows) else np.nanmean(rows, axis=0)
-            seeds.append(members[self._new_index(rows).query(np.asarray(mean).reshape(1, -1))[1].item()])
+            seeds.append(
+                members[self._new_index(rows).query(np.asarray(mean).reshape(1, -1))[1].item()]
+            )
         added = np.sort(seeds)
         while len(added):
             is_kept[added] = True

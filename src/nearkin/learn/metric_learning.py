@@ -54,7 +54,9 @@ class _Adam:
         self._mean += 0.3 * (slope - self._mean)
         self._square += 0.1 * (slope * slope - self._square)
         # Part of each step size is shared, so that what has only noise for a slope moves less.
-        size = np.sqrt(0.5 * (self._square + np.mean(self._square)) / (1 - 0.9**self._steps)) + 1e-12
+        size = (
+            np.sqrt(0.5 * (self._square + np.mean(self._square)) / (1 - 0.9**self._steps)) + 1e-12
+        )
         self.values -= pace * self._rate * self._mean / (1 - 0.7**self._steps) / size
 
 
@@ -78,8 +80,12 @@ class _Projection:
         logs, stretch = self._logs.values, slope * self.values
         if self._is_full:
             stretch = stretch.sum(axis=1)
-            self._mixing.step(slope * self._weights[:, None] + _MIXING_PENALTY * self._mixing.values, pace)
-        self._logs.step(stretch + _WEIGHT_PENALTY * (logs - logs[self._is_real].mean()) * self._is_real, pace)
+            self._mixing.step(
+                slope * self._weights[:, None] + _MIXING_PENALTY * self._mixing.values, pace
+            )
+        self._logs.step(
+            stretch + _WEIGHT_PENALTY * (logs - logs[self._is_real].mean()) * self._is_real, pace
+        )
         self._update()
 
 
@@ -119,8 +125,12 @@ class Lesson:
         rounds = _ROUNDS * effort * (2 if is_full and len(teachers) > 1000 else 1)
         for round_ in range(rounds):
             anchors, pace = self._anchors(teachers, rng), 1 - 0.7 * round_ / rounds
-            used, candidates = self._candidates(mapped(padded, projection.values)[:, :width], metric, anchors)
-            targets = self.targets._replace(values=self.targets.values[used], votes=self.targets.votes[used])
+            used, candidates = self._candidates(
+                mapped(padded, projection.values)[:, :width], metric, anchors
+            )
+            targets = self.targets._replace(
+                values=self.targets.values[used], votes=self.targets.votes[used]
+            )
             rows = padded[used]
             for _ in range(_STEPS_PER_ROUND):
                 points, slopes = mapped(rows, projection.values), np.zeros_like(rows)

@@ -56,7 +56,11 @@ class KNeighborsRegressor(KNeighborsAverager):
     array([15.])
     """
 
-    _parameter_constraints: ClassVar = {**SEARCH_CONSTRAINTS, **K_CONSTRAINT, **vote.WEIGHTS_CONSTRAINT}
+    _parameter_constraints: ClassVar = {
+        **SEARCH_CONSTRAINTS,
+        **K_CONSTRAINT,
+        **vote.WEIGHTS_CONSTRAINT,
+    }
 
     def __init__(
         self,
@@ -97,7 +101,11 @@ class RadiusNeighborsRegressor(RegressorBase, RadiusNeighborsMixin):
     array([5.])
     """
 
-    _parameter_constraints: ClassVar = {**SEARCH_CONSTRAINTS, **RADIUS_CONSTRAINT, **vote.RADIUS_WEIGHTS_CONSTRAINT}
+    _parameter_constraints: ClassVar = {
+        **SEARCH_CONSTRAINTS,
+        **RADIUS_CONSTRAINT,
+        **vote.RADIUS_WEIGHTS_CONSTRAINT,
+    }
 
     def __init__(
         self,

@@ -96,23 +96,31 @@ class NeighborsFeatureSelector(SelectorMixin, BaseEstimator):
         targets = Targets(labels.codes.astype(np.float64), True, np.ones(len(rows)))
         even = (points - points.mean(axis=0)) / np.where(spreads > 0, spreads, 1)
         lesson = Lesson(even, targets, random.randint(2**31 - 1), self.n_jobs)
-        self.feature_weights_ = lesson.learn("manhattan", np.arange(len(rows)), False, effort=2) * (spreads > 0)
+        self.feature_weights_ = lesson.learn("manhattan", np.arange(len(rows)), False, effort=2) * (
+            spreads > 0
+        )
         anchors = np.arange(min(len(rows), _MOST_ANCHORS))
         judge = Judge(labels.codes, labels.weights(None), anchors, np.ones(len(anchors)))
-        kept = self._choose(points, judge, np.argsort(-self.feature_weights_, kind="stable").tolist())
+        kept = self._choose(
+            points, judge, np.argsort(-self.feature_weights_, kind="stable").tolist()
+        )
         self.support_ = np.isin(np.arange(X.shape[1]), kept)
         return self
 
     def _choose(self, points: Array, judge: Judge, ranking: list[int]) -> list[int]:
         def losses(columns: list[int]) -> Array:
             chosen, k = points[:, sorted(columns)], min(self.n_neighbors, len(points) - 1)
-            found = others_nearest(Index(chosen, self.metric, n_jobs=self.n_jobs), chosen, judge.anchors, k)
+            found = others_nearest(
+                Index(chosen, self.metric, n_jobs=self.n_jobs), chosen, judge.anchors, k
+            )
             return judge.row_losses(vote.nearest_ballots(*found, "distance"))
 
         sizes = np.unique(np.geomspace(1, len(ranking), _MOST_TRIED_SINGLY).round().astype(int))
         by_size = [losses(ranking[:size]) for size in sizes]
         rent = _RENT * min(by_size, key=np.sum).std() * len(judge.anchors) ** 0.5
-        best = int(np.argmin([loss.sum() + rent * size for loss, size in zip(by_size, sizes, strict=True)]))
+        best = int(
+            np.argmin([loss.sum() + rent * size for loss, size in zip(by_size, sizes, strict=True)])
+        )
         kept, total = ranking[: sizes[best]], by_size[best].sum()
         for column in kept[: -_MOST_TRIED_SINGLY - 1 : -1]:
             fewer = [other for other in kept if other != column]

@@ -43,7 +43,11 @@ class Labels:
         if len(classes) > len(self.classes):
             moved, counts = np.searchsorted(classes, self.classes), np.zeros(len(classes), np.int64)
             counts[moved] = self.counts
-            self._codes, self.classes, self.counts = moved[self.codes].astype(np.int64), classes, counts
+            self._codes, self.classes, self.counts = (
+                moved[self.codes].astype(np.int64),
+                classes,
+                counts,
+            )
 
     def append(self, column: Array) -> None:
         self.include(column)
@@ -107,7 +111,9 @@ class Values:
     def check_like(self, y: Any) -> Array:
         table = self._table(y)
         if table.shape[1] != self._values.shape[1]:
-            raise ValueError(f"y has {table.shape[1]} outputs, but had {self._values.shape[1]} before")
+            raise ValueError(
+                f"y has {table.shape[1]} outputs, but had {self._values.shape[1]} before"
+            )
         return table
 
     def append(self, table: Array) -> None:

@@ -112,7 +112,9 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
 
 
-def _searcher(X: Any, mode: str, include_self: Any, n_jobs: int | None, **metric: Any) -> tuple[Any, Any]:
+def _searcher(
+    X: Any, mode: str, include_self: Any, n_jobs: int | None, **metric: Any
+) -> tuple[Any, Any]:
     """A fitted estimator, and the queries to give it."""
     if isinstance(X, NeighborsBase):
         for name, value in metric.items():
@@ -142,7 +144,9 @@ def kneighbors_graph(
     n_jobs: int | None = None,
 ) -> Any:
     """The sparse graph of each row's nearest rows, as ``sklearn.neighbors.kneighbors_graph``."""
-    model, queries = _searcher(X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    model, queries = _searcher(
+        X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params
+    )
     return model.kneighbors_graph(queries, n_neighbors, mode)
 
 
@@ -158,5 +162,7 @@ def radius_neighbors_graph(
     n_jobs: int | None = None,
 ) -> Any:
     """The sparse graph of the rows within ``radius``, as ``sklearn.neighbors.radius_neighbors_graph``."""
-    model, queries = _searcher(X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    model, queries = _searcher(
+        X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params
+    )
     return model.radius_neighbors_graph(queries, radius, mode)

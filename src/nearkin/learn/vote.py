@@ -49,7 +49,9 @@ def _inverse(distances: Array, power: int, any_in_query: Callable[[Array], Array
         return (1 / distances) ** power
     _check_not_negative(distances)
     with np.errstate(divide="ignore", over="ignore"):
-        return _matches_alone(np.where(np.isnan(distances), 0, 1 / distances) ** power, any_in_query)
+        return _matches_alone(
+            np.where(np.isnan(distances), 0, 1 / distances) ** power, any_in_query
+        )
 
 
 def _any_in_row(mask: Array) -> Array:
@@ -106,7 +108,9 @@ def radius_ballots(found: Neighborhoods, weights: Weights) -> Ballots:
         values = NO_FLOATS
     elif callable(weights):
         pieces = weights(split(distances, offsets))
-        values = _matches_alone(_checked(np.concatenate([NO_FLOATS, *pieces]), rows.shape), any_in_query)
+        values = _matches_alone(
+            _checked(np.concatenate([NO_FLOATS, *pieces]), rows.shape), any_in_query
+        )
     else:
         values = _inverse(distances, POWERS[weights], any_in_query)
     return Ballots(rows, values, offsets.astype(np.int64), 0, 0)
@@ -124,7 +128,11 @@ def _check_weighty(ballots: Ballots, is_undecided: Array) -> None:
 
 
 def elect(
-    ballots: Ballots, labels: Array, class_weights: Array, ties: str = "lowest", scores: bool = False
+    ballots: Ballots,
+    labels: Array,
+    class_weights: Array,
+    ties: str = "lowest",
+    scores: bool = False,
 ) -> Election:
     """``labels`` holds each stored row's class code. Only a query with no neighbours gets -1."""
     winners = np.empty(count(ballots), np.int64)

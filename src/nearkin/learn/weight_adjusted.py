@@ -46,7 +46,8 @@ def mutual_information(X: Matrix, labels: Labels) -> Array:
     # A value at an edge has a level of its own, which keeps a common value apart from the rest.
     counts = [
         np.bincount(
-            (np.searchsorted(cuts, column) + np.searchsorted(cuts, column, "right")) * classes + labels.codes,
+            (np.searchsorted(cuts, column) + np.searchsorted(cuts, column, "right")) * classes
+            + labels.codes,
             minlength=2 * bins * classes,
         )
         for column, cuts in zip(X.T, edges.T, strict=True)
@@ -67,9 +68,13 @@ def _weighted(X: Matrix, weights: Array) -> Matrix:
 class _CachedPairs:
     """Anchors and their candidates, with the sums that one feature's new weight changes."""
 
-    def __init__(self, points: Matrix, metric: str, anchors: Array, count: int, n_jobs: int | None) -> None:
+    def __init__(
+        self, points: Matrix, metric: str, anchors: Array, count: int, n_jobs: int | None
+    ) -> None:
         self.metric, self.anchors = metric, anchors[:, None]
-        distances, self.others = others_nearest(Index(points, metric, n_jobs=n_jobs), points, anchors, count)
+        distances, self.others = others_nearest(
+            Index(points, metric, n_jobs=n_jobs), points, anchors, count
+        )
         self.squares = np.asarray((points * points).sum(axis=1)).ravel()
         self.sums = distances**2 if metric == "euclidean" else distances
         if metric == "cosine":
@@ -81,7 +86,11 @@ class _CachedPairs:
 
     def terms(self, column: Array) -> Array:
         here, there = column[self.anchors], column[self.others]
-        return here * there if self.metric == "cosine" else np.abs(here - there) ** (1 + (self.metric == "euclidean"))
+        return (
+            here * there
+            if self.metric == "cosine"
+            else np.abs(here - there) ** (1 + (self.metric == "euclidean"))
+        )
 
     def changed(self, column: Array, terms: Array, multiplier: float) -> tuple[Array, Array]:
         growth = multiplier ** (1 + (self.metric != "manhattan")) - 1
@@ -90,7 +99,9 @@ class _CachedPairs:
     def similarities(self, sums: Array, squares: Array) -> Array:
         if self.metric == "cosine":
             return sums / self._lengths(squares)
-        return _similarity(np.sqrt(np.maximum(sums, 0)) if self.metric == "euclidean" else sums, self.metric)
+        return _similarity(
+            np.sqrt(np.maximum(sums, 0)) if self.metric == "euclidean" else sums, self.metric
+        )
 
 
 class _SimilarityVote:
@@ -153,7 +164,12 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_neighbors, self.metric, self.share, self.max_iter = n_neighbors, metric, share, max_iter
+        self.n_neighbors, self.metric, self.share, self.max_iter = (
+            n_neighbors,
+            metric,
+            share,
+            max_iter,
+        )
         self.random_state, self.n_jobs = random_state, n_jobs
 
     def __sklearn_tags__(self) -> Any:
@@ -166,9 +182,15 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
         self._validate_params()
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         labels, is_sparse = Labels(label_columns(y)[0][:, 0]), sparse.issparse(X)
-        self.metric_ = self.metric if self.metric != "auto" else "cosine" if is_sparse else "euclidean"
+        self.metric_ = (
+            self.metric if self.metric != "auto" else "cosine" if is_sparse else "euclidean"
+        )
         information = mutual_information(X, labels)
-        weights = np.sqrt(information / information.max()) + _FLOOR if information.any() else np.ones(X.shape[1])
+        weights = (
+            np.sqrt(information / information.max()) + _FLOOR
+            if information.any()
+            else np.ones(X.shape[1])
+        )
         if not is_sparse:
             spreads = X.std(axis=0)
             weights = np.divide(weights, spreads, out=np.zeros_like(weights), where=spreads > 0)
@@ -182,25 +204,38 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
             if (multipliers == 1).all():
                 break
         self.feature_weights_, self.classes_ = weights, labels.classes
-        options = {"weights": _SimilarityVote(self.metric_), "metric": self.metric_, "n_jobs": self.n_jobs}
+        options = {
+            "weights": _SimilarityVote(self.metric_),
+            "metric": self.metric_,
+            "n_jobs": self.n_jobs,
+        }
         self.knn_ = KNeighborsClassifier(self.n_neighbors, **options).fit(_weighted(X, weights), y)
         return self
 
     def _adjust(self, points: Matrix, codes: Array, anchors: Array, features: Array) -> Array:
         """One search, then a pass over the features on its cached candidates."""
         count = min(self.n_neighbors + _SPARE_CANDIDATES, len(codes) - 1)
-        pairs, k = _CachedPairs(points, self.metric_, anchors, count, self.n_jobs), min(self.n_neighbors, count)
+        pairs, k = (
+            _CachedPairs(points, self.metric_, anchors, count, self.n_jobs),
+            min(self.n_neighbors, count),
+        )
         is_ally = (codes[pairs.others] == codes[pairs.anchors]).astype(np.uint8)
         workers = threads.thread_count(self.n_jobs, 100 * is_ally.size)
 
         def objective(state: tuple[Array, Array]) -> int:
             room = np.empty(k + 1, np.int64)
-            return count_supported(pairs.similarities(*state), is_ally, count, k, float(self.share), room)
+            return count_supported(
+                pairs.similarities(*state), is_ally, count, k, float(self.share), room
+            )
 
         columns = points[:, features].tocsc() if sparse.issparse(points) else points[:, features]
         multipliers, best = np.ones(len(features)), objective((pairs.sums, pairs.squares))
         for position in range(len(features)):
-            column = columns[:, [position]].toarray()[:, 0] if sparse.issparse(points) else columns[:, position]
+            column = (
+                columns[:, [position]].toarray()[:, 0]
+                if sparse.issparse(points)
+                else columns[:, position]
+            )
             terms = pairs.terms(column)
             states = [pairs.changed(column, terms, multiplier) for multiplier in _MULTIPLIERS]
             scores = threads.map_threads(objective, states, workers)
@@ -213,7 +248,9 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
 
     def _points(self, X: Any) -> Matrix:
         check_is_fitted(self)
-        return _weighted(validate_data(self, X, accept_sparse="csr", reset=False), self.feature_weights_)
+        return _weighted(
+            validate_data(self, X, accept_sparse="csr", reset=False), self.feature_weights_
+        )
 
     def predict(self, X: Any) -> Array:
         """Each row's class."""

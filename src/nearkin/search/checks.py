@@ -53,7 +53,9 @@ def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
     if kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
     with np.errstate(over="ignore", invalid="ignore"):
-        floats = values.astype(np.float32 if size <= (4 if kind == "f" else 2) else float, copy=False)
+        floats = values.astype(
+            np.float32 if size <= (4 if kind == "f" else 2) else float, copy=False
+        )
         if size > (8 if kind == "f" else 4):
             changed = (floats.astype(values.dtype) != values) & (values == values)  # noqa: PLR0124
             if changed.any():

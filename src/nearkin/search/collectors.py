@@ -65,7 +65,9 @@ def within(engine: Engine, request: Request, count_only: bool) -> tuple[Array, l
     with calling_back(engine.metric, engine.ruler, engine.stored, request.queries) as ruler:
         plan = engine.plan(request, ruler)
         counts = np.zeros((plan.tasks[-1].part + 1, count), np.int64)
-        hoped = 0 if count_only else min(_HOPED_PAIRS, _MOST_HOPED_PAIRS // counts.size, engine.size)
+        hoped = (
+            0 if count_only else min(_HOPED_PAIRS, _MOST_HOPED_PAIRS // counts.size, engine.size)
+        )
         sinks = [_pair_sink(hoped * task.queries, counts[task.part]) for task in plan.tasks]
 
         def run(task: Task, sink: Sink) -> Iterator[None]:

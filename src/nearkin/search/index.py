@@ -172,8 +172,12 @@ class Index:
             raise ValueError(f"k is {k}, but the index has only {max(available, 0)} {others}")
         queries, own_numbers = self._queries(state, Q)
         count = queries.shape[0]
-        radii = _NO_RADIUS if max_distance is None else self._radii(max_distance, "max_distance", count)
-        check_fits(16 * count * k, f"{k:,} neighbours of {count:,} queries", "ask about fewer at a time")
+        radii = (
+            _NO_RADIUS if max_distance is None else self._radii(max_distance, "max_distance", count)
+        )
+        check_fits(
+            16 * count * k, f"{k:,} neighbours of {count:,} queries", "ask about fewer at a time"
+        )
         best: Pairs | None = None
         for segment, engine, request in _requests(state, queries, k, radii, own_numbers):
             # Later segments need look no farther than what has been found.
@@ -222,7 +226,9 @@ class Index:
 
     def neighborhoods(self, Q: Any, r: Any, sort_results: bool = False) -> Neighborhoods:
         """``query_radius`` as three flat arrays, laid out as a compressed sparse row matrix is."""
-        found = collectors.group(*self._within(Q, r, count_only=False), not sort_results, self.n_jobs)
+        found = collectors.group(
+            *self._within(Q, r, count_only=False), not sort_results, self.n_jobs
+        )
         self._metric.report(found.distances)
         return found
 
@@ -284,7 +290,9 @@ class Index:
             from scipy.sparse import csr_array
 
             return csr_array(rows)
-        check_fits(12 * math.prod(rows.shape), f"{name} as a dense array", "pass fewer rows at a time")
+        check_fits(
+            12 * math.prod(rows.shape), f"{name} as a dense array", "pass fewer rows at a time"
+        )
         return rows.toarray()
 
     def _queries(self, state: State, Q: Any) -> tuple[Matrix, Array | None]:
@@ -325,7 +333,9 @@ def _requests(
     count, settings = queries.shape[0], state.settings
     for segment in state.segments if count else ():
         skips = NO_INT64 if own_numbers is None else segment.find(own_numbers, state.version)
-        request = Request(queries, k, radii, settings.n_jobs, skips, segment.removed_at, state.version)
+        request = Request(
+            queries, k, radii, settings.n_jobs, skips, segment.removed_at, state.version
+        )
         yield segment, segment.choice.engine_for(settings, request, count), request
 
 

@@ -97,7 +97,9 @@ class Metric:
 def _refuse_first(is_bad: Array, rows: Array, name: str, reason: str) -> None:
     if is_bad.any():
         row, column = np.unravel_index(is_bad.argmax(), is_bad.shape)
-        raise ValueError(f"{name} has {rows[row, column]:g} at row {row}, column {column}: {reason}")
+        raise ValueError(
+            f"{name} has {rows[row, column]:g} at row {row}, column {column}: {reason}"
+        )
 
 
 def _numbers(value: Any, name: str, shape: tuple[int, ...]) -> Array:

@@ -13,7 +13,12 @@ _CYCLES_PER_CALL = 100_000_000
 
 
 def pairwise_distances(
-    X: Any, Y: Any = None, metric: Any = "euclidean", *, n_jobs: int | None = None, **metric_params: Any
+    X: Any,
+    Y: Any = None,
+    metric: Any = "euclidean",
+    *,
+    n_jobs: int | None = None,
+    **metric_params: Any,
 ) -> Array:
     """The distance from each row of ``X`` to each row of ``Y`` (by default ``X``).
 
@@ -43,7 +48,9 @@ def pairwise_distances(
     matrix, room = np.empty((count, size)), rulers.room_needed(resolved, stored, queries)
     per_query = max(size, 1) * exact_cycles(resolved, rulers.longest_row(stored))
     is_interpreted = rulers.is_interpreted(resolved, is_sparse(stored))
-    workers = threads.thread_count(1 if is_interpreted else threads.check_n_jobs(n_jobs), count * per_query)
+    workers = threads.thread_count(
+        1 if is_interpreted else threads.check_n_jobs(n_jobs), count * per_query
+    )
     plain = rulers.make_ruler(resolved, stored, rulers.as_rows(stored))
     with rulers.calling_back(resolved, plain, stored, queries) as ruler:
 
@@ -70,7 +77,11 @@ def distance(x: Any, y: Any, metric: Any = "euclidean", **metric_params: Any) ->
     pair = []
     for name, row in (("x", x), ("y", y)):
         table = row.reshape(1, -1) if is_sparse(row) else np.atleast_2d(row)
-        if table.shape[0] != 1 or np.ndim(row) == 0 or (is_sparse(row) and row.shape[-1] != table.shape[1]):
+        if (
+            table.shape[0] != 1
+            or np.ndim(row) == 0
+            or (is_sparse(row) and row.shape[-1] != table.shape[1])
+        ):
             raise ValueError(f"{name} must be one row of numbers; for many, use pairwise_distances")
         pair.append(as_matrix(table, name, allow_nan=metric == "nan_euclidean"))
     if pair[0].shape != pair[1].shape:

@@ -121,7 +121,10 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
     filtering = count * scanning + scans.encode_cycles(size, width) + _PREPARING_CYCLES
     if isinstance(engine, TreeEngine):
         # Other queries, or a larger k, may no longer suit the tree.
-        if filtering > count * scanning * 2 or trials.Trial(rows, demand.latest).cycles(engine) < 2 * scanning:
+        if (
+            filtering > count * scanning * 2
+            or trials.Trial(rows, demand.latest).cycles(engine) < 2 * scanning
+        ):
             return engine
         return _filtered(settings, engine.rows(), "int8" if in_bytes else "float32")
     is_filtered = isinstance(engine, FilteredScanEngine)

@@ -157,7 +157,9 @@ class State:
             if not len(rows):
                 kept.append(segment)
             elif removed <= _MOST_REMOVED_SHARE * segment.size:
-                removed_at = segment.removed_at if segment.removed else np.full(segment.size, _NEVER)
+                removed_at = (
+                    segment.removed_at if segment.removed else np.full(segment.size, _NEVER)
+                )
                 kept.append(replace(segment, removed_at=removed_at, removed=removed))
                 marks.append((removed_at, rows))
             elif removed < segment.size:

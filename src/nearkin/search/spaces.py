@@ -95,7 +95,9 @@ class LinearSpace(Space):
 
 
 def unit_space(width: int, is_centred: bool) -> Space:
-    return UnitSpace("l2", Reach(ROOT, 2 * ROUNDING, (width + 8) * 32 * _EPSILON), False, is_centred)
+    return UnitSpace(
+        "l2", Reach(ROOT, 2 * ROUNDING, (width + 8) * 32 * _EPSILON), False, is_centred
+    )
 
 
 def chord_space() -> Space:

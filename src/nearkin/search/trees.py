@@ -2,9 +2,7 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
-from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.checks import Matrix, is_sparse
 from nearkin.search.index import Index
 from nearkin.search.metrics import NAMES
 
@@ -23,9 +21,16 @@ class _Tree(Index):
         **metric_params: Any,
     ) -> None:
         if is_sparse(X):
-            raise TypeError("Sparse data was passed, but dense data is required. Use nearkin.Index.")
+            raise TypeError(
+                "Sparse data was passed, but dense data is required. Use nearkin.Index."
+            )
         super().__init__(
-            X, metric, algorithm=self._algorithm, leaf_size=leaf_size, n_jobs=n_jobs, **metric_params
+            X,
+            metric,
+            algorithm=self._algorithm,
+            leaf_size=leaf_size,
+            n_jobs=n_jobs,
+            **metric_params,
         )
 
     @property

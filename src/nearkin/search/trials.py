@@ -41,7 +41,9 @@ class Trial:
         spent: list[float] = []
         request = self._request._replace(spent=spent, k=min(self._request.k, engine.size))
         if request.k:
-            self._thresholds = np.minimum(collectors.nearest(engine, request).keys[:, -1], request.radii)
+            self._thresholds = np.minimum(
+                collectors.nearest(engine, request).keys[:, -1], request.radii
+            )
         else:
             collectors.within(engine, request, count_only=True)
             self._thresholds = request.radii
@@ -50,7 +52,9 @@ class Trial:
     def intrinsic_dimension(self, metric: Metric) -> float:
         """From how fast distances grow with rank in a sample (Levina and Bickel's estimate)."""
         sample = np.ascontiguousarray(self.rows[:: len(self.rows) // _DIMENSION_ROWS + 1])
-        request = Request(self._request.queries, min(_DIMENSION_NEIGHBORS, len(sample)), _NO_RADIUS, 1)
+        request = Request(
+            self._request.queries, min(_DIMENSION_NEIGHBORS, len(sample)), _NO_RADIUS, 1
+        )
         distances = collectors.nearest(ScanEngine(metric, sample), request).keys
         with np.errstate(all="ignore"):
             growth = np.log(distances[:, -1:] / distances[:, :-1])

@@ -27,7 +27,10 @@ def shown(value: Any, is_date: bool = False) -> str:
 class Question:
     def __init__(self, model: AutoKNN, index: int) -> None:
         layout = layout_of(model)
-        self.feature, self.is_date = model.features_[index], layout["features"][index] in layout["dates"]
+        self.feature, self.is_date = (
+            model.features_[index],
+            layout["features"][index] in layout["dates"],
+        )
 
     @property
     def hint(self) -> str:
@@ -35,7 +38,9 @@ class Question:
         if feature.role == NUMBER:
             return " to ".join(shown(feature.statistics[end], self.is_date) for end in (0, 2))
         if feature.role == CATEGORY:
-            return ", ".join(feature.levels[:_MOST_LISTED]) + (", ..." if len(feature.levels) > _MOST_LISTED else "")
+            return ", ".join(feature.levels[:_MOST_LISTED]) + (
+                ", ..." if len(feature.levels) > _MOST_LISTED else ""
+            )
         return "any text"
 
     def parse(self, typed: str, decimal: str | None) -> Array:
@@ -45,13 +50,20 @@ class Question:
             column = read_feature(NumberReader(table, decimal), 0, self.feature, self.is_date)
         except ValueError as error:
             raise ValueError(str(error).removeprefix(f"{table.where(0, 0)}: ")) from None
-        if self.feature.role == CATEGORY and column[0] is not None and column[0] not in self.feature.levels:
+        if (
+            self.feature.role == CATEGORY
+            and column[0] is not None
+            and column[0] not in self.feature.levels
+        ):
             raise ValueError(f"{typed!r} is not one of {self.hint}; leave it empty if none fits")
         return column
 
 
 def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
-    why, questions = model.explain(Columns(values)), [Question(model, i) for i in range(len(values))]
+    why, questions = (
+        model.explain(Columns(values)),
+        [Question(model, i) for i in range(len(values))],
+    )
     rows, targets = model.training_rows(why.indices[0]), why.targets[0].tolist()
     neighbors = [
         {
@@ -59,12 +71,18 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
             "target": targets[rank],
             "distance": float(why.distances[0, rank]),
             "share": float(why.shares[0, rank]),
-            "values": {q.feature.name: shown(column[rank], q.is_date) for q, column in zip(questions, rows, strict=True)},
+            "values": {
+                q.feature.name: shown(column[rank], q.is_date)
+                for q, column in zip(questions, rows, strict=True)
+            },
         }
         for rank in range(len(targets))
     ]
     layout = layout_of(model)
-    result = {"target": layout["columns"][layout["target"]], "prediction": why.predictions.tolist()[0]}
+    result = {
+        "target": layout["columns"][layout["target"]],
+        "prediction": why.predictions.tolist()[0],
+    }
     if isinstance(model, AutoKNNClassifier):
         result["share"] = float(why.shares[0, why.targets[0] == why.predictions[0]].sum())
     return {**result, "neighbors": neighbors}

@@ -22,7 +22,9 @@ class TargetOptions:
 
 
 def describe_columns(table: Table, features: Features) -> list[dict[str, Any]]:
-    return [{"name": table.name(position), "role": role} for position, role in enumerate(features.roles)]
+    return [
+        {"name": table.name(position), "role": role} for position, role in enumerate(features.roles)
+    ]
 
 
 @dataclass(frozen=True)
@@ -54,20 +56,30 @@ class Dataset:
             "has_names": self.table.has_names,
             "target": self.target,
             "features": self.features.positions,
-            "dates": [position for position, role in enumerate(self.features.roles) if role == DATE],
+            "dates": [
+                position for position, role in enumerate(self.features.roles) if role == DATE
+            ],
         }
 
 
-def load_dataset(path: Path, reading: ReadOptions, roles: RoleOptions, target: TargetOptions) -> Dataset:
+def load_dataset(
+    path: Path, reading: ReadOptions, roles: RoleOptions, target: TargetOptions
+) -> Dataset:
     table = read_table(path, reading)
     position, reader = find_target(table, target.column), NumberReader(table, reading.decimal)
     is_category = position in table.find_all(roles.categorical)
-    task, y, is_known = read_target(reader, position, target.task or (CLASSIFICATION if is_category else None), target.labels)
+    task, y, is_known = read_target(
+        reader, position, target.task or (CLASSIFICATION if is_category else None), target.labels
+    )
     kept, notices = np.flatnonzero(is_known), list(table.notices)
     if len(kept) < 2:
-        raise ValueError(f"{table.source}: {table.name(position)!r} has a value in {counted(len(kept), 'row')}; at least 2 are needed")
+        raise ValueError(
+            f"{table.source}: {table.name(position)!r} has a value in {counted(len(kept), 'row')}; at least 2 are needed"
+        )
     if len(kept) < len(table):
-        notices.append(f"left out {counted(len(table) - len(kept), 'row')} with no {table.name(position)!r}")
+        notices.append(
+            f"left out {counted(len(table) - len(kept), 'row')} with no {table.name(position)!r}"
+        )
         table, y = table.take(kept), y[kept]
         reader = reader.moved_to(table)
     features = read_features(reader, roles, position)

@@ -35,7 +35,13 @@ class ModelOptions:
         if not self.plain:
             return self
         k, scale = self.k or (None if self.condense else 5), self.scale or "minmax"
-        return replace(self, k=k, scale=scale, metric=self.metric or "euclidean", weights=self.weights or "uniform")
+        return replace(
+            self,
+            k=k,
+            scale=scale,
+            metric=self.metric or "euclidean",
+            weights=self.weights or "uniform",
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,9 @@ class SplitOptions:
 def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> AutoKNN:
     options, features, y = options.settled(), dataset.features, dataset.y[rows]
     if (options.k or 1) > len(y):
-        raise ValueError(f"k is {options.k}, but there {'is' if len(y) == 1 else 'are'} only {counted(len(y), 'row')} to learn from; lower --k")
+        raise ValueError(
+            f"k is {options.k}, but there {'is' if len(y) == 1 else 'are'} only {counted(len(y), 'row')} to learn from; lower --k"
+        )
     settings = {
         "scale": options.scale,
         "metric": options.metric,
@@ -80,7 +88,10 @@ def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> Aut
 def train(dataset: Dataset, options: ModelOptions) -> AutoKNN:
     """A model of all the rows, which knows the file's layout and numbers its rows as the file does."""
     model = fit(dataset, options)
-    model.table_, model.sample_indices_ = dataset.layout(), dataset.row_numbers[model.sample_indices_]
+    model.table_, model.sample_indices_ = (
+        dataset.layout(),
+        dataset.row_numbers[model.sample_indices_],
+    )
     return model
 
 
@@ -97,11 +108,17 @@ def tested_parts(dataset: Dataset, split: SplitOptions) -> list[Array]:
         order = order[np.argsort(dataset.y[order], kind="stable")] if dataset.has_classes else order
     if split.folds:
         if split.folds > count:
-            raise ValueError(f"--cv {split.folds} needs at least as many rows, and there are {count}")
+            raise ValueError(
+                f"--cv {split.folds} needs at least as many rows, and there are {count}"
+            )
         dealt = [np.sort(order[first :: split.folds]) for first in range(split.folds)]
         return dealt if split.shuffle else np.array_split(order, split.folds)
     size = min(max(round(count * (split.holdout or _DEFAULT_HOLDOUT)), 1), count - 1)
-    return [np.sort(order[(2 * np.arange(size) + 1) * count // (2 * size)]) if split.shuffle else order[:size]]
+    return [
+        np.sort(order[(2 * np.arange(size) + 1) * count // (2 * size)])
+        if split.shuffle
+        else order[:size]
+    ]
 
 
 @dataclass(frozen=True)
@@ -134,7 +151,9 @@ class Evaluation:
         return {**self.dataset.describe(), **self.choices[0], **self.scores(), **by_fold}
 
     def _class_scores(self) -> dict[str, Any]:
-        classes, codes = np.unique(np.concatenate([self.actual, self.predicted]), return_inverse=True)
+        classes, codes = np.unique(
+            np.concatenate([self.actual, self.predicted]), return_inverse=True
+        )
         actual, predicted = np.split(codes, 2)
         is_wrong, sizes = actual != predicted, np.bincount(actual)
         recalls = np.bincount(actual, ~is_wrong)[sizes > 0] / sizes[sizes > 0]
@@ -164,12 +183,17 @@ class Evaluation:
 
 
 def choices_of(model: AutoKNN) -> dict[str, Any]:
-    choices = {"k" if name == "n_neighbors" else name: value for name, value in model.choices_.items()}
+    choices = {
+        "k" if name == "n_neighbors" else name: value for name, value in model.choices_.items()
+    }
     return {**choices, "rows_kept": len(model.sample_indices_)}
 
 
 def evaluate(
-    dataset: Dataset, options: ModelOptions, split: SplitOptions, on_round: Callable[[int, int], None] = lambda *_: None
+    dataset: Dataset,
+    options: ModelOptions,
+    split: SplitOptions,
+    on_round: Callable[[int, int], None] = lambda *_: None,
 ) -> Evaluation:
     """Everything that is learned, the scaling included, is learned from each round's training rows."""
     parts, first, choices = tested_parts(dataset, split), None, []

@@ -23,5 +23,3 @@ def match_columns(table: Table, layout: dict[str, Any], names: list[str]) -> lis
         f"{table.source} has {counted(width, 'column')}, which cannot be matched by position: give the "
         f"{full} of the first table, or just the {len(names)} that are used ({', '.join(names[:12])})"
     )
-
-

@@ -50,45 +50,83 @@ def read_feature(reader: NumberReader, position: int, feature: Feature, is_date:
 class Predictions:
     """Iterates over the input's rows with their answers, counting the doubtful ones as it goes."""
 
-    def __init__(self, model: AutoKNN, path: Path, reading: ReadOptions, proba: bool = False, explain: bool = False) -> None:
+    def __init__(
+        self,
+        model: AutoKNN,
+        path: Path,
+        reading: ReadOptions,
+        proba: bool = False,
+        explain: bool = False,
+    ) -> None:
         if proba and not isinstance(model, AutoKNNClassifier):
             raise ValueError("--proba is for classes, and this model predicts amounts")
-        self._model, self._layout, self._proba, self._explain = model, layout_of(model), proba, explain
+        self._model, self._layout, self._proba, self._explain = (
+            model,
+            layout_of(model),
+            proba,
+            explain,
+        )
         wanted = [feature.name for feature in model.features_]
-        pieces = read_pieces(path, replace(reading, expected_names=wanted if self._layout["has_names"] else []))
+        pieces = read_pieces(
+            path, replace(reading, expected_names=wanted if self._layout["has_names"] else [])
+        )
         first = next(pieces)
-        self._positions, self._reader = match_columns(first, self._layout, wanted), NumberReader(first, reading.decimal)
+        self._positions, self._reader = (
+            match_columns(first, self._layout, wanted),
+            NumberReader(first, reading.decimal),
+        )
         self._first_notices = list(first.notices)
         self.rows = self.incomplete = self.unseen = 0
         self.names = list(first.names)
-        added = ["prediction", *(f"probability_{label}" for label in (model.classes_ if proba else ()))]
+        added = [
+            "prediction",
+            *(f"probability_{label}" for label in (model.classes_ if proba else ())),
+        ]
         for rank in range(1, model.n_neighbors_ + 1) if explain else ():
             added += [f"neighbor_{rank}{part}" for part in ("", "_target", "_distance", "_share")]
         for name in added:
             self.names.append(unused_name(name, self.names))
         # The first piece is answered now, so that a mistake in it stops before any output.
-        self._answers = chain(list(self._answer(first)), chain.from_iterable(map(self._answer, pieces)))
+        self._answers = chain(
+            list(self._answer(first)), chain.from_iterable(map(self._answer, pieces))
+        )
 
     def __iter__(self) -> Iterator[Piece]:
         return self._answers
 
     @property
     def notices(self) -> list[str]:
-        counts = ((self.incomplete, "missing values"), (self.unseen, "categories that the model has not seen"))
-        return self._first_notices + [f"{counted(n, 'row')} had {what}; answered from the rest" for n, what in counts if n]
+        counts = (
+            (self.incomplete, "missing values"),
+            (self.unseen, "categories that the model has not seen"),
+        )
+        return self._first_notices + [
+            f"{counted(n, 'row')} had {what}; answered from the rest" for n, what in counts if n
+        ]
 
     def _columns(self, table: Table) -> Columns:
         if table is not self._reader.table:
             self._reader = self._reader.moved_to(table)
-        is_incomplete, is_unseen, columns = np.zeros(len(table), bool), np.zeros(len(table), bool), []
-        for feature, position, trained in zip(self._model.features_, self._positions, self._layout["features"], strict=True):
+        is_incomplete, is_unseen, columns = (
+            np.zeros(len(table), bool),
+            np.zeros(len(table), bool),
+            [],
+        )
+        for feature, position, trained in zip(
+            self._model.features_, self._positions, self._layout["features"], strict=True
+        ):
             column = read_feature(self._reader, position, feature, trained in self._layout["dates"])
-            is_missing = np.isnan(column) if feature.role == NUMBER else np.equal(column, np.array(None))
+            is_missing = (
+                np.isnan(column) if feature.role == NUMBER else np.equal(column, np.array(None))
+            )
             is_incomplete |= is_missing
             if feature.role == CATEGORY:
                 is_unseen |= (feature.codes(column) < 0) & ~is_missing
             columns.append(column)
-        self.incomplete, self.unseen = self.incomplete + is_incomplete.sum(), self.unseen + is_unseen.sum()
+        self.incomplete, self.unseen = (
+            self.incomplete + is_incomplete.sum(),
+            self.unseen + is_unseen.sum(),
+        )
         return Columns(columns)
 
     def _answer(self, table: Table) -> Iterator[Piece]:
@@ -102,7 +140,9 @@ class Predictions:
                 why = model.explain(rows)
                 answers = answers if self._proba else [why.predictions]
                 parts = (why.indices, why.targets, why.distances, why.shares)
-                answers += [part[:, rank].copy() for rank in range(model.n_neighbors_) for part in parts]
+                answers += [
+                    part[:, rank].copy() for rank in range(model.n_neighbors_) for part in parts
+                ]
             elif not self._proba:
                 answers = [model.predict(rows)]
             self.rows += block.stop - block.start

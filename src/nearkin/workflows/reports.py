@@ -1,2 +1,6 @@
-def check_report(*a): pass
-def write_evaluation(*a): pass
+def check_report(*a):
+    pass
+
+
+def write_evaluation(*a):
+    pass

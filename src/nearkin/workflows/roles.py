@@ -20,7 +20,9 @@ _REASONS = {
     ID: "it is an id; --keep uses it anyway",
     UNCLEAR_DATE: "its dates could be day or month first; write them as 2024-12-31 to use them",
 }
-_INDEX_NAME = re.compile(r"|unnamed: ?\d+|__index_level_\d+__|index|level_0|row ?(?:names?|number)?|#|no\.?|序号", re.I)
+_INDEX_NAME = re.compile(
+    r"|unnamed: ?\d+|__index_level_\d+__|index|level_0|row ?(?:names?|number)?|#|no\.?|序号", re.I
+)
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid)$)|[a-z](?:Id|ID)$|编号")
 _COUNTED_NAME = re.compile(r"year|age|day|week|month|hour|time|^x$", re.I)
 _LEAST_COUNTED_ROWS = 8
@@ -50,9 +52,17 @@ def numbers_rows(table: Table, position: int, values: Array) -> str | None:
         return None
     distinct = len(np.unique(values))
     if is_suspect:
-        return None if 4 * distinct < len(values) else ID if _ID_NAME.search(name or "") else ROW_NUMBER
+        return (
+            None
+            if 4 * distinct < len(values)
+            else ID
+            if _ID_NAME.search(name or "")
+            else ROW_NUMBER
+        )
     # Shuffled row numbers, or those that are left after some rows were deleted.
-    is_dense = np.ptp(values) < 1.3 * len(values) or (len(values) > 50 and (steps > 0).all() and np.median(steps) <= 5)
+    is_dense = np.ptp(values) < 1.3 * len(values) or (
+        len(values) > 50 and (steps > 0).all() and np.median(steps) <= 5
+    )
     return ROW_NUMBER if distinct == len(values) and is_dense else None
 
 
@@ -69,8 +79,12 @@ def _text_role(name: str | None, texts: Array, is_kept: bool) -> str:
 def _guess(reader: NumberReader, position: int, is_kept: bool) -> tuple[str, Array | None]:
     table = reader.table
     name = table.names[position] if table.has_names else None
-    if reader.share(position) >= 0.5 and not (name and _ID_NAME.search(name) and reader.share(position) < 1):
-        values = reader.read(position, f". If the column holds categories, add --categorical {position + 1}")
+    if reader.share(position) >= 0.5 and not (
+        name and _ID_NAME.search(name) and reader.share(position) < 1
+    ):
+        values = reader.read(
+            position, f". If the column holds categories, add --categorical {position + 1}"
+        )
         if np.isnan(values).all() or np.nanmin(values) == np.nanmax(values):
             return NUMBER if is_kept else CONSTANT, values
         return (None if is_kept else numbers_rows(table, position, values)) or NUMBER, values
@@ -78,7 +92,9 @@ def _guess(reader: NumberReader, position: int, is_kept: bool) -> tuple[str, Arr
     if year_first > 0.5:
         return DATE, reader.read_dates(position)
     texts = as_texts(table.columns[position])
-    return UNCLEAR_DATE if unclear > 0.5 and not is_kept else _text_role(name, texts, is_kept), texts
+    return UNCLEAR_DATE if unclear > 0.5 and not is_kept else _text_role(
+        name, texts, is_kept
+    ), texts
 
 
 @dataclass(frozen=True)
@@ -90,7 +106,9 @@ class Features:
 
     def with_role(self, role: str) -> list[int]:
         """Positions among the used columns."""
-        return [index for index, position in enumerate(self.positions) if self.roles[position] == role]
+        return [
+            index for index, position in enumerate(self.positions) if self.roles[position] == role
+        ]
 
 
 def _distinct_names(table: Table, positions: list[int]) -> list[str]:
@@ -99,13 +117,24 @@ def _distinct_names(table: Table, positions: list[int]) -> list[str]:
     return [table.name(position) for position in positions]
 
 
-def read_features(reader: NumberReader, options: RoleOptions, target: int | None = None) -> Features:
+def read_features(
+    reader: NumberReader, options: RoleOptions, target: int | None = None
+) -> Features:
     table = reader.table
     given: dict[int, str] = {} if target is None else {target: TARGET}
-    for role, columns in ((IGNORED, options.ignore), (CATEGORY, options.categorical), (TEXT, options.text)):
+    for role, columns in (
+        (IGNORED, options.ignore),
+        (CATEGORY, options.categorical),
+        (TEXT, options.text),
+    ):
         for position in table.find_all(columns):
-            if given.setdefault(position, role) != role and (role, given[position]) != (CATEGORY, TARGET):
-                raise ValueError(f"{table.name(position)!r} cannot be both {given[position]} and {role}")
+            if given.setdefault(position, role) != role and (role, given[position]) != (
+                CATEGORY,
+                TARGET,
+            ):
+                raise ValueError(
+                    f"{table.name(position)!r} cannot be both {given[position]} and {role}"
+                )
     kept, roles, values = table.find_all(options.keep), [], dict[int, Any]()
     for position, cells in enumerate(table.columns):
         if position in given:
@@ -119,7 +148,15 @@ def read_features(reader: NumberReader, options: RoleOptions, target: int | None
     positions = [position for position, role in enumerate(roles) if role in FEATURE_ROLES]
     if not positions:
         found = ", ".join(f"{table.name(p)} ({role})" for p, role in enumerate(roles[:12]))
-        raise ValueError(f"{table.source} has no column to learn from: {found}. If it has more columns, give --sep")
-    notices = [f"left out {table.name(p)!r}: {_REASONS[role]}" for p, role in enumerate(roles) if role in _REASONS]
-    columns = Columns([values[position] for position in positions], _distinct_names(table, positions))
+        raise ValueError(
+            f"{table.source} has no column to learn from: {found}. If it has more columns, give --sep"
+        )
+    notices = [
+        f"left out {table.name(p)!r}: {_REASONS[role]}"
+        for p, role in enumerate(roles)
+        if role in _REASONS
+    ]
+    columns = Columns(
+        [values[position] for position in positions], _distinct_names(table, positions)
+    )
     return Features(roles, positions, columns, notices)

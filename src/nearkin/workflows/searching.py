@@ -39,8 +39,12 @@ class SearchOptions:
     def __post_init__(self) -> None:
         if (self.k is None) == (self.radius is None):
             raise ValueError("give either --k or --radius")
-        if self.latlon and (self.columns or self.scale != "none" or self.metric not in (None, "haversine")):
-            raise ValueError("--latlon sets the columns and the metric, so it takes no --columns, --metric or --scale")
+        if self.latlon and (
+            self.columns or self.scale != "none" or self.metric not in (None, "haversine")
+        ):
+            raise ValueError(
+                "--latlon sets the columns and the metric, so it takes no --columns, --metric or --scale"
+            )
 
     @property
     def unit(self) -> float:
@@ -56,7 +60,9 @@ def complete_numbers(reader: NumberReader, positions: list[int], advice: str) ->
     values = np.column_stack([reader.read(position) for position in positions])
     if np.isnan(values).any():
         row, column = np.argwhere(np.isnan(values))[0]
-        raise ValueError(f"{reader.table.where(row, positions[column])}: the value is missing; {advice}")
+        raise ValueError(
+            f"{reader.table.where(row, positions[column])}: the value is missing; {advice}"
+        )
     return values
 
 
@@ -67,15 +73,25 @@ def search_columns(reader: NumberReader, options: SearchOptions) -> tuple[list[i
         raise ValueError("--latlon takes two columns, as in --latlon lat,lon")
     if options.latlon or options.columns:
         return table.find_all([options.latlon] if options.latlon else options.columns), []
-    others = [position for position in range(len(table.names)) if not options.id or position != table.find(options.id)]
+    others = [
+        position
+        for position in range(len(table.names))
+        if not options.id or position != table.find(options.id)
+    ]
     numeric = [position for position in others if reader.share(position) >= 0.5]
     if not numeric:
         raise ValueError(f"{table.source} has no column of numbers to search")
     # A constant column stays, since the queries may differ in it.
     values = {position: reader.read(position) for position in numeric}
-    used = [p for p in numeric if not np.isnan(values[p]).all() and not numbers_rows(table, p, values[p])] or numeric
+    used = [
+        p
+        for p in numeric
+        if not np.isnan(values[p]).all() and not numbers_rows(table, p, values[p])
+    ] or numeric
     left = ", ".join(repr(table.name(position)) for position in others if position not in used)
-    return used, [f"left out {left}: not numbers, or row numbers or ids; --columns chooses"] * bool(left)
+    return used, [f"left out {left}: not numbers, or row numbers or ids; --columns chooses"] * bool(
+        left
+    )
 
 
 def points_of(reader: NumberReader, positions: list[int], options: SearchOptions) -> Array:
@@ -102,13 +118,20 @@ def _ids(table: Table, position: int | None) -> Any:
 def as_pairs(found: Neighborhoods, unit: float) -> tuple[Array, Array, Array, Array]:
     """Queries (from 0), ranks (from 1), neighbours and distances."""
     owners = np.repeat(np.arange(len(found.offsets) - 1), np.diff(found.offsets))
-    return owners, np.arange(len(owners)) - found.offsets[owners] + 1, found.rows, found.distances * unit
+    return (
+        owners,
+        np.arange(len(owners)) - found.offsets[owners] + 1,
+        found.rows,
+        found.distances * unit,
+    )
 
 
 class Search:
     """Iterates over the pairs, a piece at a time. Without queries, no row is its own neighbour."""
 
-    def __init__(self, base: Path, queries: Path | None, reading: ReadOptions, options: SearchOptions) -> None:
+    def __init__(
+        self, base: Path, queries: Path | None, reading: ReadOptions, options: SearchOptions
+    ) -> None:
         table, self._options, self._is_own = read_table(base, reading), options, queries is None
         reader = NumberReader(table, reading.decimal)
         positions, notices = search_columns(reader, options)
@@ -119,18 +142,38 @@ class Search:
         if queries is not None:
             self._read_queries(table, positions, id_position, queries, reading)
         if options.scale != "none":
-            scaling: Callable[[Array], Array] = Scaling.fit(options.scale, rows[~np.isnan(rows).any(axis=1)])
+            scaling: Callable[[Array], Array] = Scaling.fit(
+                options.scale, rows[~np.isnan(rows).any(axis=1)]
+            )
             rows, self._queries = scaling(rows), scaling(self._queries)
         if (options.k or 0) > len(rows) - self._is_own:
-            raise ValueError(f"--k is {options.k}, but {table.source} has only {len(rows) - self._is_own} rows to offer")
+            raise ValueError(
+                f"--k is {options.k}, but {table.source} has only {len(rows) - self._is_own} rows to offer"
+            )
         self._index = Index(rows, options.metric_name)
         self.count, self.done = len(self._queries), 0
 
-    def _read_queries(self, base: Table, positions: list[int], id_position: int | None, path: Path, reading: ReadOptions) -> None:
+    def _read_queries(
+        self,
+        base: Table,
+        positions: list[int],
+        id_position: int | None,
+        path: Path,
+        reading: ReadOptions,
+    ) -> None:
         names = [base.name(position) for position in positions]
-        table = read_table(path, replace(reading, expected_names=names * base.has_names, sheet=None, names=None))
-        layout = {"columns": base.names, "has_names": base.has_names, "target": None, "features": positions}
-        self._queries = points_of(NumberReader(table, reading.decimal), match_columns(table, layout, names), self._options)
+        table = read_table(
+            path, replace(reading, expected_names=names * base.has_names, sheet=None, names=None)
+        )
+        layout = {
+            "columns": base.names,
+            "has_names": base.has_names,
+            "target": None,
+            "features": positions,
+        }
+        self._queries = points_of(
+            NumberReader(table, reading.decimal), match_columns(table, layout, names), self._options
+        )
         if id_position is not None and table.has_names and base.has_names:
             id_position = table.named(base.name(id_position))
         elif len(table.names) != len(base.names):
@@ -143,10 +186,17 @@ class Search:
         k, radius = self._options.k, self._options.radius
         if k:
             distances, rows = self._index.query(queries, k + self._is_own)
-            yield 0, Neighborhoods(distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+            yield (
+                0,
+                Neighborhoods(
+                    distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1]
+                ),
+            )
             return
         # A little extra, since the distances are compared after they change their unit.
-        reach = radius / self._options.unit * (1 + 1e-15) if self._options.latlon and radius else radius
+        reach = (
+            radius / self._options.unit * (1 + 1e-15) if self._options.latlon and radius else radius
+        )
         totals = np.cumsum(self._index.query_radius(queries, reach, count_only=True))
         starts = np.unique(totals // _PAIRS_PER_PIECE, return_index=True)[1].tolist()
         for start, stop in zip(starts, [*starts[1:], len(queries)], strict=True):
@@ -162,6 +212,13 @@ class Search:
                 is_kept &= True if radius is None else distances <= radius
                 owners, rows, distances = owners[is_kept], rows[is_kept], distances[is_kept]
                 ranks = np.arange(len(owners)) - np.searchsorted(owners, owners) + 1
-                piece = [self._query_ids.take(owners), pa.array(ranks), self._ids.take(rows), pa.array(distances)]
-                yield [column.filter(ranks <= k) for column in piece] if k and self._is_own else piece
+                piece = [
+                    self._query_ids.take(owners),
+                    pa.array(ranks),
+                    self._ids.take(rows),
+                    pa.array(distances),
+                ]
+                yield (
+                    [column.filter(ranks <= k) for column in piece] if k and self._is_own else piece
+                )
             self.done = block.stop

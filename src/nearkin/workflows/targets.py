@@ -26,7 +26,8 @@ def _likely_targets(table: Table) -> str:
     likely = [
         f"{name!r} ({count} values)"
         for name, cells in columns
-        if 2 * cells.null_count < len(cells) and 2 <= (count := len(cells.drop_null().unique())) <= MOST_WHOLE_CLASSES
+        if 2 * cells.null_count < len(cells)
+        and 2 <= (count := len(cells.drop_null().unique())) <= MOST_WHOLE_CLASSES
     ]
     return f" Likely columns: {', '.join(likely[:10])}." if likely else ""
 
@@ -57,26 +58,40 @@ def _labels(table: Table, position: int, renames: dict[str, str], is_asked: bool
     for label, _ in counts.most_common():
         key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)  # 1.0 is the class 1
         usual = final[label] = spellings.setdefault(key.casefold(), label)
-        if usual != label and usual.casefold() == label.casefold() and not (label in renames and usual in renames):
+        if (
+            usual != label
+            and usual.casefold() == label.casefold()
+            and not (label in renames and usual in renames)
+        ):
             where = table.where(int(np.argmax(texts == label)), position)
-            raise ValueError(f"{where}: the labels {label!r} and {usual!r} differ only in letter case; spell them alike")
+            raise ValueError(
+                f"{where}: the labels {label!r} and {usual!r} differ only in letter case; spell them alike"
+            )
     if unknown := [label for label in renames if label not in counts]:
-        raise ValueError(f"--labels names {unknown[0]!r}, but the classes are {', '.join(sorted(counts)[:30])}")
+        raise ValueError(
+            f"--labels names {unknown[0]!r}, but the classes are {', '.join(sorted(counts)[:30])}"
+        )
     final = {label: renames.get(label, renames.get(usual, usual)) for label, usual in final.items()}
     if any(label != name for label, name in final.items()):
         texts = np.fromiter(map(final.get, texts), object, len(texts))
     return texts
 
 
-def read_target(reader: NumberReader, position: int, task: str | None, renames: dict[str, str]) -> Target:
+def read_target(
+    reader: NumberReader, position: int, task: str | None, renames: dict[str, str]
+) -> Target:
     """Text, or at most 20 distinct whole numbers, means classes."""
     is_asked = task == CLASSIFICATION
     if task == REGRESSION or (task is None and _looks_numeric(reader, position)):
-        numbers = reader.read(position, "" if task else ". If the column holds classes, add --task classification")
+        numbers = reader.read(
+            position, "" if task else ". If the column holds classes, add --task classification"
+        )
         known = numbers[~np.isnan(numbers)]
         if task or (known != np.round(known)).any() or len(np.unique(known)) > MOST_WHOLE_CLASSES:
             if renames:
-                raise ValueError("--labels names classes, but the target holds amounts; add --task classification")
+                raise ValueError(
+                    "--labels names classes, but the target holds amounts; add --task classification"
+                )
             return Target(REGRESSION, numbers, ~np.isnan(numbers))
         labels = _labels(reader.table, position, renames, is_asked=True)
         return Target(CLASSIFICATION, labels, ~np.isnan(numbers))

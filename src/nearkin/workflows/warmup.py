@@ -29,7 +29,12 @@ def _search(name: str, dtype: type) -> None:
     rows = np.random.default_rng(0).random((400, width)).astype(dtype)
     rows[:80] = rows[0]  # a leaf of equal rows has its own kernel
     options: dict[str, list[dict[str, Any]]] = {
-        "minkowski": [{"p": 3}, {"p": 1.2}, {"p": 9}, *({"p": p, "w": np.ones(width)} for p in (1, np.inf))],
+        "minkowski": [
+            {"p": 3},
+            {"p": 1.2},
+            {"p": 9},
+            *({"p": p, "w": np.ones(width)} for p in (1, np.inf)),
+        ],
         "seuclidean": [{"V": np.ones(width)}],
         "mahalanobis": [{"VI": np.eye(width)}],
     }
@@ -51,7 +56,11 @@ def _learning(dtype: type) -> None:
     labels = rows[:, 0] > 0.5
     threads.map_threads(abs, [0, 1], 2)
     nearkin.BallTree(rows[:60], metric=lambda x, y: float(np.abs(x - y).sum())).query(rows[:2])
-    for model in (nearkin.AutoKNNClassifier(learn="map"), nearkin.AutoKNNRegressor(), nearkin.WeightAdjustedKNNClassifier()):
+    for model in (
+        nearkin.AutoKNNClassifier(learn="map"),
+        nearkin.AutoKNNRegressor(),
+        nearkin.WeightAdjustedKNNClassifier(),
+    ):
         model.fit(rows, labels).predict(rows)
     wide = np.random.default_rng(0).random((3000, 40)).astype(dtype)
     for table in (rows, wide, csr_array(rows)):
@@ -67,7 +76,10 @@ def steps(names: list[str]) -> list[tuple[str, Callable[[], None]]]:
     for name in set(chosen) - set(every):
         metrics.resolve(name, {}, 1)  # refuses it, with the closest name
     types = (np.float64, np.float32)
-    work = [(f"{name}, {dtype.__name__}", partial(_search, name, dtype)) for name, dtype in product(chosen or every, types)]
+    work = [
+        (f"{name}, {dtype.__name__}", partial(_search, name, dtype))
+        for name, dtype in product(chosen or every, types)
+    ]
     return [*work, *((f"learning, {dtype.__name__}", partial(_learning, dtype)) for dtype in types)]
 
 

@@ -43,7 +43,9 @@ def folder() -> Path:
 
 
 def _path(name: str, argument_types: tuple[Any, ...]) -> Path:
-    return folder() / f"{hashlib.sha256(repr((name, argument_types)).encode()).hexdigest()[:24]}.bin"
+    return (
+        folder() / f"{hashlib.sha256(repr((name, argument_types)).encode()).hexdigest()[:24]}.bin"
+    )
 
 
 def load(name: str, argument_types: tuple[Any, ...]) -> CompileResult | None:

@@ -79,7 +79,12 @@ def _announce_compiling() -> None:
 class Kernel:
     """A function that Python calls. It releases the GIL, and sees arrays as spans."""
 
-    def __init__(self, function: Callable[..., Any], runs_users_code: bool = False, pipeline: type = PlainLoops) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        runs_users_code: bool = False,
+        pipeline: type = PlainLoops,
+    ) -> None:
         self._function = _name_variant(function)
         self._runs_users_code = runs_users_code  # which may allocate, and may change between runs
         self._pipeline = pipeline
@@ -110,7 +115,11 @@ class Kernel:
         if not self._runs_users_code and (compiled := disk.load(name, argument_types)):
             return compiled
         _announce_compiling()
-        dispatcher = CPUDispatcher(self._function, targetoptions={**_OPTIONS, "nogil": True, "_nrt": self._runs_users_code}, pipeline_class=self._pipeline)
+        dispatcher = CPUDispatcher(
+            self._function,
+            targetoptions={**_OPTIONS, "nogil": True, "_nrt": self._runs_users_code},
+            pipeline_class=self._pipeline,
+        )
         dispatcher.compile(argument_types)
         compiled = dispatcher.overloads[argument_types]
         if not self._runs_users_code:

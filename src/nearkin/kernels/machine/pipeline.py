@@ -73,7 +73,8 @@ class PlainLoops(CompilerBase):
         pipeline.passes = [
             (_PlainLoopLowering if step is NativeLowering else step, description)
             for step, description in pipeline.passes
-            if step not in (InlineClosureLikes, NopythonRewrites)  # for features that no kernel uses
+            if step
+            not in (InlineClosureLikes, NopythonRewrites)  # for features that no kernel uses
         ]
         pipeline.finalize()
         return [pipeline]

@@ -70,7 +70,9 @@ def _from_array(span: SpanType, array: Any, c: Any) -> NativeValue:
     buffer = c.pyapi.alloca_buffer()
     signature = ir.FunctionType(cgutils.int32_t, [array.type, buffer.type, cgutils.int32_t])
     request = cgutils.get_or_insert_function(builder.module, signature, "PyObject_GetBuffer")
-    failed = cgutils.is_not_null(builder, builder.call(request, [array, buffer, cgutils.int32_t(0)]))
+    failed = cgutils.is_not_null(
+        builder, builder.call(request, [array, buffer, cgutils.int32_t(0)])
+    )
     header = ir.LiteralStructType([cgutils.voidptr_t, cgutils.voidptr_t, _INDEX])  # buf, obj, len
     fields = builder.load(builder.bitcast(buffer, header.as_pointer()))
     with builder.if_then(builder.not_(failed)):

@@ -52,7 +52,9 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: Vect
         return value
     empty = context.get_value_type(vector)(ir.Undefined)
     lane = context.cast(builder, value, source, vector.dtype)
-    return shuffle(builder, builder.insert_element(empty, lane, _LANE(0)), empty, [0] * vector.lanes)
+    return shuffle(
+        builder, builder.insert_element(empty, lane, _LANE(0)), empty, [0] * vector.lanes
+    )
 
 
 def _common(*operands: Any) -> VectorType | None:
@@ -60,7 +62,9 @@ def _common(*operands: Any) -> VectorType | None:
     return vectors.pop() if len(vectors) == 1 else None
 
 
-def _lanewise(function: Any, arity: int, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+def _lanewise(
+    function: Any, arity: int, emit: Callable[..., Any], gives_mask: bool = False
+) -> None:
     """Define ``function`` on any mix of scalars and vectors of one type."""
 
     def result(*operands: Any) -> VectorType | None:
@@ -71,7 +75,9 @@ def _lanewise(function: Any, arity: int, emit: Callable[..., Any], gives_mask: b
         vector = _common(*signature.args)
         assert vector is not None
         operands = zip(args, signature.args, strict=True)
-        return emit(builder, vector, *(_broadcast(context, builder, *op, vector) for op in operands))
+        return emit(
+            builder, vector, *(_broadcast(context, builder, *op, vector) for op in operands)
+        )
 
     typers = (lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c))
     type_callable(function)(lambda context: typers[arity - 1])
@@ -272,7 +278,12 @@ def widen_unzipped(typer: Any, vector: Any) -> Any:
         half = vector.lanes // 2
         odd = builder.bitcast(args[0], ir.VectorType(_LANE, half))
         even = builder.shl(odd, odd.type([16] * half))
-        order = [side + first + lane for first in range(0, half, 8) for side in (0, half) for lane in range(8)]
+        order = [
+            side + first + lane
+            for first in range(0, half, 8)
+            for side in (0, half)
+            for lane in range(8)
+        ]
         return builder.sitofp(shuffle(builder, even, odd, order), context.get_value_type(result))
 
     return result(vector), generate
@@ -294,7 +305,9 @@ def select(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         operands = zip(args[1:], signature.args[1:], strict=True)
-        return builder.select(args[0], *(_broadcast(context, builder, *o, vector) for o in operands))
+        return builder.select(
+            args[0], *(_broadcast(context, builder, *o, vector) for o in operands)
+        )
 
     return vector(mask, chosen, otherwise), generate
 

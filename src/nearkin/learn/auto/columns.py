@@ -51,7 +51,9 @@ def _from_array(values: Array) -> Array:
         return np.where(np.isnat(seconds), np.nan, seconds.astype(np.int64) / _SECONDS_PER_DAY)
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported")
-    return values.astype(np.float64) if values.dtype.kind in "biuf" else _from_objects(values.tolist())
+    return (
+        values.astype(np.float64) if values.dtype.kind in "biuf" else _from_objects(values.tolist())
+    )
 
 
 def _from_series(series: Any) -> Array:
@@ -66,7 +68,9 @@ def to_texts(column: Array) -> Array:
     if column.dtype == object:
         return column
     distinct, places = np.unique(column, return_inverse=True)
-    return np.array([None if np.isnan(value) else as_text(value) for value in distinct], object)[places]
+    return np.array([None if np.isnan(value) else as_text(value) for value in distinct], object)[
+        places
+    ]
 
 
 def to_numbers(column: Array, name: str) -> Array:
@@ -76,7 +80,9 @@ def to_numbers(column: Array, name: str) -> Array:
             try:
                 numbers[row] = np.nan if text is None else float(text)
             except ValueError:
-                raise ValueError(f"X: {text!r} at row {row}, column {name} is not a number") from None
+                raise ValueError(
+                    f"X: {text!r} at row {row}, column {name} is not a number"
+                ) from None
         column = numbers
     if (is_infinite := np.isinf(column)).any():
         raise ValueError(f"X contains infinity at row {is_infinite.argmax()}, column {name}")

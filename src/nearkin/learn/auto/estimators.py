@@ -27,9 +27,20 @@ from nearkin.learn.targets import Labels, Values, label_columns
 from nearkin.search.checks import Array, Matrix
 from nearkin.search.metrics import ALIASES, NAMES
 
-METRICS = sorted(set(NAMES) - {"precomputed", "pyfunc", "seuclidean", "mahalanobis", "haversine", "inner_product"})
+METRICS = sorted(
+    set(NAMES)
+    - {"precomputed", "pyfunc", "seuclidean", "mahalanobis", "haversine", "inner_product"}
+)
 # Scorers whose best vote the built-in losses find, without calling them.
-_OWN_SCORINGS = (None, "accuracy", "balanced_accuracy", "r2", "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error")
+_OWN_SCORINGS = (
+    None,
+    "accuracy",
+    "balanced_accuracy",
+    "r2",
+    "neg_mean_squared_error",
+    "neg_root_mean_squared_error",
+    "neg_mean_absolute_error",
+)
 
 
 class Explanation(NamedTuple):
@@ -96,23 +107,36 @@ class AutoKNN(BaseEstimator):
 
     def _roles(self, columns: Columns, names: list[str]) -> list[str]:
         roles: list[str | None] = [None] * len(columns)
-        for role, parameter, given in ((CATEGORY, "categorical", self.categorical), (TEXT, "text", self.text)):
+        for role, parameter, given in (
+            (CATEGORY, "categorical", self.categorical),
+            (TEXT, "text", self.text),
+        ):
             for column in () if given is None else given:
                 if column not in (names if isinstance(column, str) else range(len(names))):
-                    raise ValueError(f"{parameter} names the column {column!r}, which X does not have")
+                    raise ValueError(
+                        f"{parameter} names the column {column!r}, which X does not have"
+                    )
                 roles[names.index(column) if isinstance(column, str) else column] = role
-        return [role or features.infer_role(column) for role, column in zip(roles, columns, strict=True)]
+        return [
+            role or features.infer_role(column) for role, column in zip(roles, columns, strict=True)
+        ]
 
     def fit(self, X: Any, y: Any) -> Self:
         """Make each open choice by leave-one-out on these rows, then keep them."""
         self._validate_params()
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         columns, y = read_columns(X), self._check_target(column_or_1d(y, warn=True))
         if len(y) != len(columns[0]):
-            raise ValueError(f"Found input variables with inconsistent numbers of samples: {[len(columns[0]), len(y)]}")
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: {[len(columns[0]), len(y)]}"
+            )
         if (self.n_neighbors or 1) > len(y):
-            raise ValueError(f"n_neighbors is {self.n_neighbors}, but there are only n_samples={len(y)} rows")
+            raise ValueError(
+                f"n_neighbors is {self.n_neighbors}, but there are only n_samples={len(y)} rows"
+            )
         names = columns.names or [f"x{index}" for index in range(len(columns))]
         roles = self._roles(columns, names)
         columns = features.conform(columns, names, roles)
@@ -132,7 +156,11 @@ class AutoKNN(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         tuners = self._tuners(y, Tuner(encoded, y, None, fixed, seed, self.n_jobs))
         if len(y) < 3:
-            settings = {"n_neighbors": self.n_neighbors or 1, "weights": self.weights or "uniform", **tuners[0][0]}
+            settings = {
+                "n_neighbors": self.n_neighbors or 1,
+                "weights": self.weights or "uniform",
+                **tuners[0][0],
+            }
             geometry = Geometry.fit(self.scale or "zscore", self.metric or "euclidean", encoded)
             return replace(geometry, text_weight=float(encoded.words is not None)), settings
         first = tuners[0][1]
@@ -141,13 +169,30 @@ class AutoKNN(BaseEstimator):
         if len(votes) * len(tuners) > 1:
             judge = first.judge()
             points = geometry.points(encoded)
-            found = found or first.search(points, geometry.metric, judge.anchors, votes, self.n_jobs)
-            losses = [smoothed(self._losses(points, y, more, judge, found, votes), votes) for more, _ in tuners]
+            found = found or first.search(
+                points, geometry.metric, judge.anchors, votes, self.n_jobs
+            )
+            losses = [
+                smoothed(self._losses(points, y, more, judge, found, votes), votes)
+                for more, _ in tuners
+            ]
             which, index = np.unravel_index(np.argmin(losses), np.shape(losses))
             best, options = votes[index], tuners[which][0]
-        return geometry, {"n_neighbors": self.n_neighbors or best.k, "weights": best.weights, **options}
+        return geometry, {
+            "n_neighbors": self.n_neighbors or best.k,
+            "weights": best.weights,
+            **options,
+        }
 
-    def _losses(self, points: Matrix, y: Array, options: Any, judge: Judge, found: Neighbors, votes: list[Vote]) -> Array:
+    def _losses(
+        self,
+        points: Matrix,
+        y: Array,
+        options: Any,
+        judge: Judge,
+        found: Neighbors,
+        votes: list[Vote],
+    ) -> Array:
         if not callable(self.scoring) and self.scoring in _OWN_SCORINGS:
             return judge.losses(found, votes)
         from sklearn.metrics import check_scoring
@@ -156,7 +201,11 @@ class AutoKNN(BaseEstimator):
         scorer, truth = check_scoring(model, self.scoring), y[judge.anchors]
         with warnings.catch_warnings(action="ignore"):  # such as a class that some k never predicts
             scores = [
-                scorer(replaying(model, queries, vote.ballots_by_k(*found, weights)(k), weights), queries, truth)
+                scorer(
+                    replaying(model, queries, vote.ballots_by_k(*found, weights)(k), weights),
+                    queries,
+                    truth,
+                )
                 for weights, k in votes
             ]
         return -np.nan_to_num(scores, nan=-1e300)
@@ -185,14 +234,21 @@ class AutoKNN(BaseEstimator):
         self.n_neighbors_, self.weights_ = settings["n_neighbors"], settings["weights"]
         self.scale_, self.metric_ = geometry.scaling.name, geometry.metric
         self.learn_ = "none" if geometry.projection is None else LEARNED[geometry.projection.ndim]
-        self.choices_ = {"scale": self.scale_, "learn": self.learn_, "metric": self.metric_, **settings}
+        self.choices_ = {
+            "scale": self.scale_,
+            "learn": self.learn_,
+            "metric": self.metric_,
+            **settings,
+        }
         return self
 
     @property
     def feature_weights_(self) -> Array:
         """How far each column of X moves a typical row, as shares that sum to 1."""
         check_fitted(self, "knn_")
-        encoded = features.encode(self.features_, self._columns.take(slice(None, None, len(self._y) // 5000 + 1)))
+        encoded = features.encode(
+            self.features_, self._columns.take(slice(None, None, len(self._y) // 5000 + 1))
+        )
         owners, projection = features.encoded_owners(self.features_), self.geometry_.projection
         spreads = replace(self.geometry_, projection=None).dense(encoded).var(axis=0)[: len(owners)]
         if projection is not None:
@@ -223,9 +279,17 @@ class AutoKNN(BaseEstimator):
         points = self._points(X)
         distances, rows = self.knn_.kneighbors(points)
         ballots = vote.nearest_ballots(distances, rows, self.weights_)
-        weights = (ballots.weights if len(ballots.weights) else np.ones(rows.shape)) * self._row_weights(rows)
+        weights = (
+            ballots.weights if len(ballots.weights) else np.ones(rows.shape)
+        ) * self._row_weights(rows)
         predictions = replaying(self.knn_, points, ballots, self.weights_).predict(points)
-        return Explanation(predictions, self.sample_indices_[rows], distances, vote.probabilities(weights), self._y[rows])
+        return Explanation(
+            predictions,
+            self.sample_indices_[rows],
+            distances,
+            vote.probabilities(weights),
+            self._y[rows],
+        )
 
     def _row_weights(self, rows: Array) -> Any:
         return 1.0
@@ -238,10 +302,17 @@ class AutoKNN(BaseEstimator):
 def _refuse_names(given: list[str], fitted: list[str]) -> None:
     message = "The feature names should match those that were passed during fit.\n"
     unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
-    for title, names in (("unseen at fit time", unseen), ("seen at fit time, yet now missing", missing)):
+    for title, names in (
+        ("unseen at fit time", unseen),
+        ("seen at fit time, yet now missing", missing),
+    ):
         if names:
             message += f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in names[:5])
-    raise ValueError(message if unseen or missing else f"{message}Feature names must be in the same order as they were in fit.\n")
+    raise ValueError(
+        message
+        if unseen or missing
+        else f"{message}Feature names must be in the same order as they were in fit.\n"
+    )
 
 
 class AutoKNNClassifier(ClassifierMixin, AutoKNN):
@@ -332,7 +403,9 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         tuners = []
         for option in options:
             weights = labels.weights(option)
-            tuner = replace(base, targets=labels.codes, class_weights=np.maximum(weights, weights.max() * 1e-9))
+            tuner = replace(
+                base, targets=labels.codes, class_weights=np.maximum(weights, weights.max() * 1e-9)
+            )
             tuners.append(({"class_weight": option}, tuner))
         return tuners
 
@@ -377,7 +450,14 @@ class AutoKNNRegressor(RegressorMixin, AutoKNN):
 
     def _tuners(self, y: Array, base: Tuner) -> list[tuple[Any, Tuner]]:
         size = np.abs(y).max() or 1  # keeps squared errors in range
-        return [({}, replace(base, targets=y / size, is_absolute=self.scoring == "neg_mean_absolute_error"))]
+        return [
+            (
+                {},
+                replace(
+                    base, targets=y / size, is_absolute=self.scoring == "neg_mean_absolute_error"
+                ),
+            )
+        ]
 
     def _new_knn(self, **settings: Any) -> KNeighborsRegressor:
         return KNeighborsRegressor(n_jobs=self.n_jobs, **settings)

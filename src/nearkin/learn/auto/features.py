@@ -33,7 +33,9 @@ def infer_role(column: Array) -> str:
         return NUMBER
     sample = [text for text in column[:: len(column) // _LOOKED_AT + 1] if text is not None]
     distinct = set(sample)
-    is_wordy = sum(len(_TOKEN.findall(text)) for text in distinct) >= _LEAST_TEXT_TOKENS * len(distinct)
+    is_wordy = sum(len(_TOKEN.findall(text)) for text in distinct) >= _LEAST_TEXT_TOKENS * len(
+        distinct
+    )
     is_varied = len(distinct) > min(len(sample) / 2, 50)
     return TEXT if is_wordy and is_varied else CATEGORY
 
@@ -55,7 +57,9 @@ class Feature:
         if role == CATEGORY:
             counts = Counter(text for text in column if text is not None)
             least = 1 if len(counts) <= MOST_CATEGORIES // 4 else 2
-            return cls(name, role, sorted(c for c, n in counts.most_common(MOST_CATEGORIES) if n >= least))
+            return cls(
+                name, role, sorted(c for c, n in counts.most_common(MOST_CATEGORIES) if n >= least)
+            )
         from sklearn.feature_extraction.text import TfidfVectorizer
 
         if not any(map(tokens, column)):
@@ -75,7 +79,9 @@ class Feature:
 
         counts = sparse.csr_array((len(column), 0))
         if self.levels:
-            counts = sparse.csr_array(CountVectorizer(analyzer=tokens, vocabulary=self.levels).transform(column))
+            counts = sparse.csr_array(
+                CountVectorizer(analyzer=tokens, vocabulary=self.levels).transform(column)
+            )
         counts.data = (1 + np.log(counts.data)) * self.statistics[counts.indices]
         is_empty = sparse.csr_array((np.diff(counts.indptr) == 0)[:, None])
         return normalize(sparse.hstack([counts, is_empty], format="csr", dtype=np.float64))
@@ -96,14 +102,23 @@ class Encoded(NamedTuple):
     words: Any  # sparse, or None
 
     def take(self, rows: Any) -> "Encoded":
-        return Encoded(self.numbers[rows], self.flags[rows], None if self.words is None else self.words[rows])
+        return Encoded(
+            self.numbers[rows], self.flags[rows], None if self.words is None else self.words[rows]
+        )
 
 
 def encode(features: list[Feature], columns: Columns) -> Encoded:
     count = len(columns[0])
-    by_role = {role: [(f, c) for f, c in zip(features, columns, strict=True) if f.role == role] for role in (NUMBER, CATEGORY, TEXT)}
+    by_role = {
+        role: [(f, c) for f, c in zip(features, columns, strict=True) if f.role == role]
+        for role in (NUMBER, CATEGORY, TEXT)
+    }
     width = sum(len(feature.levels) for feature, _ in by_role[CATEGORY])
-    check_fits(32 * count * width, f"{width:,} categories of {count:,} rows", "leave out columns that have many")
+    check_fits(
+        32 * count * width,
+        f"{width:,} categories of {count:,} rows",
+        "leave out columns that have many",
+    )
     numbers, flags = np.empty((count, len(by_role[NUMBER]))), np.zeros((count, width), bool)
     for index, (feature, column) in enumerate(by_role[NUMBER]):
         numbers[:, index] = np.where(np.isnan(column), feature.statistics[1], column)

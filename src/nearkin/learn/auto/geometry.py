@@ -35,7 +35,9 @@ class Geometry:
     def points(self, encoded: Encoded) -> Matrix:
         if not self.text_weight:
             return self.dense(encoded)
-        return sparse.hstack([sparse.csr_array(self.dense(encoded)), encoded.words * self.text_weight], format="csr")
+        return sparse.hstack(
+            [sparse.csr_array(self.dense(encoded)), encoded.words * self.text_weight], format="csr"
+        )
 
     def with_text(self, weight: float, metric: str) -> "Geometry":
         return replace(self, text_weight=weight, metric=metric)

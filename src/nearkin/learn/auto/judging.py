@@ -35,15 +35,21 @@ class Judge:
             errors = (vote.average(ballots, self.targets) - truth)[:, 0]
             return np.abs(errors) if self.is_absolute else errors**2
         # Mistakes alone are too few to compare by. The Brier score sees near misses too.
-        winners, scores = vote.elect(ballots, self.targets, self.class_weights, "nearest", scores=True)
+        winners, scores = vote.elect(
+            ballots, self.targets, self.class_weights, "nearest", scores=True
+        )
         totals = np.einsum("ij->i", scores)
         own = scores[np.arange(len(truth)), truth] / totals
         brier = 1 - 2 * own + np.einsum("ij,ij->i", scores, scores) / totals**2
         return (winners != truth) + brier
 
     def losses(self, found: Neighbors, votes: list[Vote]) -> Array:
-        by_k = {weights: vote.ballots_by_k(*found, weights) for weights in {v.weights for v in votes}}
-        return np.array([(self.row_losses(by_k[weights](k)) * self.importance).sum() for weights, k in votes])
+        by_k = {
+            weights: vote.ballots_by_k(*found, weights) for weights in {v.weights for v in votes}
+        }
+        return np.array(
+            [(self.row_losses(by_k[weights](k)) * self.importance).sum() for weights, k in votes]
+        )
 
 
 def smoothed(losses: Array, votes: list[Vote]) -> Array:

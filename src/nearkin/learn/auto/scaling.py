@@ -20,8 +20,12 @@ def _ranks(values: Array, knots: Array) -> Array:
     """Each value's quantile. A run of equal knots gives its middle."""
     levels, ranks = np.linspace(0, 1, len(knots)), np.empty_like(values)
     for column in range(values.shape[1]):
-        distinct, first, repeats = np.unique(knots[:, column], return_index=True, return_counts=True)
-        ranks[:, column] = np.interp(values[:, column], distinct, (levels[first] + levels[first + repeats - 1]) / 2)
+        distinct, first, repeats = np.unique(
+            knots[:, column], return_index=True, return_counts=True
+        )
+        ranks[:, column] = np.interp(
+            values[:, column], distinct, (levels[first] + levels[first + repeats - 1]) / 2
+        )
     return ranks
 
 
@@ -49,7 +53,9 @@ class Scaling:
         if name != "minmax":
             unit = np.where(spread > 0, spread, 1)  # keeps the squares in range
             centre, spread = shaped.mean(axis=0), ((shaped - low) / unit).std(axis=0) * unit
-        return cls(name, centre, np.divide(1, spread, out=np.zeros(width), where=spread > 1e-300), knots)
+        return cls(
+            name, centre, np.divide(1, spread, out=np.zeros(width), where=spread > 1e-300), knots
+        )
 
     def _shaped(self, values: Array) -> Array:
         values = values.clip(-_LARGEST, _LARGEST)

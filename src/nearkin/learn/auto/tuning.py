@@ -74,7 +74,9 @@ class Tuner:
 
     @property
     def _row_weights(self) -> Array:
-        return np.ones(len(self)) if self.class_weights is None else self.class_weights[self.targets]
+        return (
+            np.ones(len(self)) if self.class_weights is None else self.class_weights[self.targets]
+        )
 
     def _sample(self, most: int) -> tuple[Array, Array]:
         """Some rows, favouring those that weigh more, and each one's share of the whole weight."""
@@ -91,13 +93,25 @@ class Tuner:
         targets = self.targets if self.class_weights is not None else self.targets[:, None]
         return Judge(targets, self.class_weights, *self._sample(most), self.is_absolute)
 
-    def votes(self, ks: tuple[int, ...] = _KS, weightings: tuple[str, ...] = _WEIGHTS) -> list[Vote]:
+    def votes(
+        self, ks: tuple[int, ...] = _KS, weightings: tuple[str, ...] = _WEIGHTS
+    ) -> list[Vote]:
         is_balanced = self.class_weights is not None and np.ptp(self.class_weights) > 0
         most = min(len(self) // 3, max(ks) if is_balanced or self.fixed.k else _MOST_PLAIN_K)
-        chosen = [min(self.fixed.k, len(self) - 1)] if self.fixed.k else [k for k in ks if k <= most] or [1]
-        return [Vote(w, k) for w in ([self.fixed.weights] if self.fixed.weights else weightings) for k in chosen]
+        chosen = (
+            [min(self.fixed.k, len(self) - 1)]
+            if self.fixed.k
+            else [k for k in ks if k <= most] or [1]
+        )
+        return [
+            Vote(w, k)
+            for w in ([self.fixed.weights] if self.fixed.weights else weightings)
+            for k in chosen
+        ]
 
-    def search(self, points: Matrix, metric: str, anchors: Array, votes: list[Vote], n_jobs: int | None) -> Neighbors:
+    def search(
+        self, points: Matrix, metric: str, anchors: Array, votes: list[Vote], n_jobs: int | None
+    ) -> Neighbors:
         index = Index(points, metric, n_jobs=n_jobs)
         return Neighbors(*others_nearest(index, points, anchors, max(k for _, k in votes)))
 
@@ -114,31 +128,43 @@ class Tuner:
         judge, votes = self.judge(0.5), self.votes(_SCREENING_KS, ("uniform", "inverse_square"))
 
         def loss(geometry: Geometry, n_jobs: int) -> float:
-            found = self.search(geometry.points(self.encoded), geometry.metric, judge.anchors, votes, n_jobs)
+            found = self.search(
+                geometry.points(self.encoded), geometry.metric, judge.anchors, votes, n_jobs
+            )
             return float(np.sort(judge.losses(found, votes))[:2].mean())
 
         return self._each(loss, geometries)
 
     def _plain(self) -> tuple[Geometry, Geometry]:
         """The best geometry that learns nothing, and the best of those to learn from."""
-        scales = [self.fixed.scale] if self.fixed.scale else sorted(SCALES, key=lambda s: s != "zscore")
+        scales = (
+            [self.fixed.scale] if self.fixed.scale else sorted(SCALES, key=lambda s: s != "zscore")
+        )
         scales = scales[: None if self.encoded.numbers.shape[1] else 1]
-        plain = [Geometry.fit(scale, self.fixed.metric or "euclidean", self.encoded) for scale in scales]
+        plain = [
+            Geometry.fit(scale, self.fixed.metric or "euclidean", self.encoded) for scale in scales
+        ]
         # A z-score, unless another scaling is clearly better.
-        handicaps = {scale: 1 + (scale != "zscore") * _CLEARLY / len(self) ** 0.5 for scale in scales}
+        handicaps = {
+            scale: 1 + (scale != "zscore") * _CLEARLY / len(self) ** 0.5 for scale in scales
+        }
 
         def ranked(geometries: list[Geometry]) -> list[tuple[float, Geometry]]:
             pairs = zip(self._screen(geometries), geometries, strict=True)
             return [(loss * handicaps[geometry.scaling.name], geometry) for loss, geometry in pairs]
 
         if len(plain) == 1:
-            options = [plain[0], replace(plain[0], metric="manhattan")][: 1 if self.fixed.metric else 2]
+            options = [plain[0], replace(plain[0], metric="manhattan")][
+                : 1 if self.fixed.metric else 2
+            ]
             return min(ranked(options), key=_LOSS)[1], plain[0]
         results = sorted(ranked(plain), key=_LOSS)
         # Raw units can be right, but weights are best learned from equal spreads.
         start = next(geometry for _, geometry in results if geometry.scaling.name != "none")
         if not self.fixed.metric:
-            results += ranked([replace(geometry, metric="manhattan") for _, geometry in results[:2]])
+            results += ranked(
+                [replace(geometry, metric="manhattan") for _, geometry in results[:2]]
+            )
         return min(results, key=_LOSS)[1], start
 
     def _learn(self, start: Geometry, plan: _Plan, teachers: Array, n_jobs: int | None) -> Geometry:
@@ -148,7 +174,9 @@ class Tuner:
         points = start.dense(self.encoded)
         points = (points - points.mean(axis=0)) / (points.std(axis=0).max() or 1)
         lesson = Lesson(points, Targets(values, are_classes, self._row_weights), self.seed, n_jobs)
-        return replace(start, metric=plan.metric, projection=lesson.learn(plan.metric, teachers, plan.is_full))
+        return replace(
+            start, metric=plan.metric, projection=lesson.learn(plan.metric, teachers, plan.is_full)
+        )
 
     def _plans(self) -> list[_Plan]:
         learn = self.fixed.learn or ("none" if self.fixed.scale else None)
@@ -157,10 +185,15 @@ class Tuner:
         if learn and self.fixed.metric not in (None, *_METRICS):
             raise ValueError(f"learn={learn!r} needs the euclidean or manhattan metric")
         if learn == "map" and self._width > _MOST_FORCED_MAP_WIDTH:
-            raise ValueError(f"learn='map' takes at most {_MOST_FORCED_MAP_WIDTH} columns, not {self._width}")
+            raise ValueError(
+                f"learn='map' takes at most {_MOST_FORCED_MAP_WIDTH} columns, not {self._width}"
+            )
         may_map = learn is None and self._width <= _MOST_MAPPED_WIDTH
         metrics = [metric for metric in _METRICS if self.fixed.metric in (None, metric)]
-        return [_Plan(metric, learn == "map" or (may_map and metric == "euclidean")) for metric in metrics]
+        return [
+            _Plan(metric, learn == "map" or (may_map and metric == "euclidean"))
+            for metric in metrics
+        ]
 
     def _dense_geometry(self) -> tuple[Geometry, Neighbors | None]:
         plain, start = self._plain()
@@ -169,12 +202,20 @@ class Tuner:
         judge, votes, rows = self.judge(), self.votes(), np.arange(len(self))
         # A large table can spare its anchors. In a small one, each third is judged in turn.
         is_large = len(judge.anchors) <= 0.55 * len(self) and not np.ptp(self._row_weights)
-        folds = [judge.anchors[first::_FOLDS] for first in range(_FOLDS)] if not is_large else [judge.anchors]
+        folds = (
+            [judge.anchors[first::_FOLDS] for first in range(_FOLDS)]
+            if not is_large
+            else [judge.anchors]
+        )
 
         def attempt(task: tuple[_Plan | None, Array], n_jobs: int) -> tuple[Geometry, Neighbors]:
             plan, tested = task
-            geometry = self._learn(start, plan, np.setdiff1d(rows, tested), n_jobs) if plan else plain
-            return geometry, self.search(geometry.points(self.encoded), geometry.metric, tested, votes, n_jobs)
+            geometry = (
+                self._learn(start, plan, np.setdiff1d(rows, tested), n_jobs) if plan else plain
+            )
+            return geometry, self.search(
+                geometry.points(self.encoded), geometry.metric, tested, votes, n_jobs
+            )
 
         tasks: list[tuple[_Plan | None, Array]] = [(plan, fold) for plan in plans for fold in folds]
         tested = np.concatenate(folds)
@@ -183,15 +224,21 @@ class Tuner:
         entries = []
         for first in range(0, len(results), len(folds)):
             geometries, pieces = zip(*results[first : first + len(folds)], strict=True)
-            found = Neighbors(*(np.concatenate(part)[np.argsort(tested)] for part in zip(*pieces, strict=True)))
-            entries.append((smoothed(judge.losses(found, brief), brief).min(), geometries[0], found))
+            found = Neighbors(
+                *(np.concatenate(part)[np.argsort(tested)] for part in zip(*pieces, strict=True))
+            )
+            entries.append(
+                (smoothed(judge.losses(found, brief), brief).min(), geometries[0], found)
+            )
         _, best, found = min(entries, key=_LOSS)
         if best.projection is not None:
             # Learned again from all rows, twice: the mean of two runs is steadier than either.
             plan = _Plan(best.metric, best.projection.ndim == 2)
             twins = [replace(self, seed=self.seed + run) for run in (1, 2)]
             runs = self._each(lambda twin, n_jobs: twin._learn(start, plan, rows, n_jobs), twins)
-            best = replace(best, projection=np.mean([run.projection for run in (best, *runs)], axis=0))
+            best = replace(
+                best, projection=np.mean([run.projection for run in (best, *runs)], axis=0)
+            )
         return best, found
 
     def _with_text(self, dense: Geometry) -> Geometry:
@@ -201,7 +248,10 @@ class Tuner:
         spread = float(np.sqrt(points.var(axis=0).sum())) or 1.0
         if self.fixed.scale and self.fixed.metric:
             return dense.with_text(spread / points.shape[1] ** 0.5, dense.metric)
-        options = [dense, *(dense.with_text(spread * weight, metric or "euclidean") for weight in _TEXT_WEIGHTS)]
+        options = [
+            dense,
+            *(dense.with_text(spread * weight, metric or "euclidean") for weight in _TEXT_WEIGHTS),
+        ]
         return options[int(np.argmin(self._screen(options)))]
 
     def geometry(self) -> tuple[Geometry, Neighbors | None]:
@@ -209,9 +259,13 @@ class Tuner:
         most = max(_MOST_TUNED_VALUES // max(self._width, 12), _LEAST_TUNED_ROWS)
         if len(self) > most * 1.2:
             rows = np.sort(np.random.default_rng(self.seed).choice(len(self), most, replace=False))
-            best = replace(self, encoded=self.encoded.take(rows), targets=self.targets[rows]).geometry()[0]
+            best = replace(
+                self, encoded=self.encoded.take(rows), targets=self.targets[rows]
+            ).geometry()[0]
             if best.projection is None:
-                best = replace(best, scaling=Geometry.fit(best.scaling.name, best.metric, self.encoded).scaling)
+                best = replace(
+                    best, scaling=Geometry.fit(best.scaling.name, best.metric, self.encoded).scaling
+                )
             return best, None
         if not self._width:
             return self._with_text(Geometry.fit("none", "euclidean", self.encoded)), None

@@ -22,7 +22,9 @@ _ROUNDS = 2
 
 def _laid_out(rows: Array, lanes: int) -> Array:
     strips = np.zeros((-(-len(rows) // lanes), rows.shape[1], lanes), np.float32)
-    encode.interleave(np.ascontiguousarray(rows, np.float32), rows.shape[1], rows.shape[1], lanes, strips)
+    encode.interleave(
+        np.ascontiguousarray(rows, np.float32), rows.shape[1], rows.shape[1], lanes, strips
+    )
     return strips
 
 
@@ -64,7 +66,9 @@ def leading_axes(encoder: Encoder, rows: Array, count: int, workers: int) -> Arr
     for round_ in range(_ROUNDS):
         weights = products(found, sample, workers)
         # The second pass leaves them orthonormal to within float64 rounding.
-        found = _orthonormal(products(weights, sample.T, workers), 2 if round_ == _ROUNDS - 1 else 1)
+        found = _orthonormal(
+            products(weights, sample.T, workers), 2 if round_ == _ROUNDS - 1 else 1
+        )
     return found
 
 
@@ -74,7 +78,9 @@ class AxesEncoder(Encoder):
 
     @classmethod
     def on(cls, plain: Encoder, leading: Array) -> "AxesEncoder":
-        return cls(plain.space, plain.centre, plain.scale, plain.in_bytes, _laid_out(leading, FLOAT_LANES))
+        return cls(
+            plain.space, plain.centre, plain.scale, plain.in_bytes, _laid_out(leading, FLOAT_LANES)
+        )
 
     @property
     def width(self) -> int:

@@ -152,7 +152,10 @@ class Encoder:
                     facts["slack"] += slacks * self.scale
             facts["error"] = facts["slack"]
             if self.space.norm == "l2":
-                facts["gain"], facts["square"] = -2 * known[:, UNIT], known[:, SQUARE] * self._shrink
+                facts["gain"], facts["square"] = (
+                    -2 * known[:, UNIT],
+                    known[:, SQUARE] * self._shrink,
+                )
             elif self.space.norm == "count":
                 facts["gain"], facts["tolerance"], facts["scale"] = 1, 0, 1
             else:

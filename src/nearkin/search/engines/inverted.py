@@ -80,7 +80,9 @@ class InvertedEngine(Engine):
         formula, space, count = self.metric.formula, self.metric.space, request.queries.shape[0]
         assert space is not None
         reach, squared = (SAME, False) if formula == "cosine" else (space.reach, space.norm == "l2")
-        source = Source(ruler, reach, BOUNDS, squared, NO_INT32, request.removed_at, request.version)
+        source = Source(
+            ruler, reach, BOUNDS, squared, NO_INT32, request.removed_at, request.version
+        )
         make_job = self.job_maker(request, source)
         terms = _key_terms(formula, request.queries, is_query=True)
 

@@ -81,7 +81,10 @@ class ScanEngine(Engine):
         return min(_POOL_BYTES // (16 * pool_capacity(k)), 1024)
 
     def plan(self, request: Request, ruler: Ruler) -> Plan:
-        count, make_job = request.queries.shape[0], self.job_maker(request, self._source(request, ruler))
+        count, make_job = (
+            request.queries.shape[0],
+            self.job_maker(request, self._source(request, ruler)),
+        )
         n_jobs = 1 if is_interpreted(self.metric, is_sparse(self._rows)) else request.n_jobs
         workers = threads.thread_count(n_jobs, max(count, 3) * self.size * self._pair_cycles())
         # A few queries share out the rows instead.
@@ -95,7 +98,12 @@ class ScanEngine(Engine):
         return Plan(tasks, workers)
 
     def _run(
-        self, request: Request, make_job: Callable[[Sink], Job], share: slice, span: slice, sink: Sink
+        self,
+        request: Request,
+        make_job: Callable[[Sink], Job],
+        share: slice,
+        span: slice,
+        sink: Sink,
     ) -> Iterator[None]:
         count = share.stop - share.start
         job, pools, probes = make_job(sink), new_pools(count, request.k), np.zeros(count, PROBE)
@@ -129,7 +137,9 @@ class FilteredScanEngine(ScanEngine):
     def _most_queries(self, k: int) -> int:
         if self._kept is None:
             return super()._most_queries(k)
-        return min(super()._most_queries(k), max(_PROBE_BYTES // (4 * self.encoder.steps), 200), 400)
+        return min(
+            super()._most_queries(k), max(_PROBE_BYTES // (4 * self.encoder.steps), 200), 400
+        )
 
     def _panel(self, block: slice) -> Panel:
         if self._kept is None:
@@ -152,10 +162,15 @@ class FilteredScanEngine(ScanEngine):
         at_once = 5 * _CYCLES_PER_CALL / (len(waiting) * super()._pair_cycles())
         if self._kept is None:
             at_once = min(at_once, _PANEL_VALUES / self.encoder.width)
-        panels = threads.blocks(span.stop, (int(at_once) // BYTE_LANES + 1) * BYTE_LANES, span.start)
+        panels = threads.blocks(
+            span.stop, (int(at_once) // BYTE_LANES + 1) * BYTE_LANES, span.start
+        )
         rows = span.stop - span.start
         while len(waiting):
-            probes, pools = self.encoder.probes(request.queries, waiting), new_pools(len(waiting), request.k)
+            probes, pools = (
+                self.encoder.probes(request.queries, waiting),
+                new_pools(len(waiting), request.k),
+            )
             open_pools(job, pools, probes.facts, Progress(0, rows))
             for block in panels:
                 progress = Progress(block.start - span.start, rows)

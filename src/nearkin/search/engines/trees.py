@@ -112,7 +112,9 @@ class TreeEngine(Engine):
 
     def _fit_balls(self, n_jobs: int | None) -> None:
         fit, nodes = fit_balls(self.norm), len(self.tree.links)
-        workers = threads.thread_count(n_jobs, building.build_cycles(self.size, self.tree.width) / 4)
+        workers = threads.thread_count(
+            n_jobs, building.build_cycles(self.size, self.tree.width) / 4
+        )
         shares = threads.shares(nodes, 4 * workers, 4096)
         threads.run([partial(fit, self.tree, share.start, share.stop) for share in shares], workers)
 
@@ -198,7 +200,13 @@ class TreeEngine(Engine):
         request = Request(point, k, np.array([np.inf]), 1)
         make_job = self.job_maker(request, self._source(request, self.ruler))
         job = make_job(Sink(distances, rows, NO_INT64, NO_INT64))
-        args = (self.tree, job, new_pools(1, k), Queue(point, NO_SLACK, np.zeros(1, np.int32), _NO_CELLS), 1)
+        args = (
+            self.tree,
+            job,
+            new_pools(1, k),
+            Queue(point, NO_SLACK, np.zeros(1, np.int32), _NO_CELLS),
+            1,
+        )
         search = self._search.bind(*args)
 
         def answer(query: Array) -> tuple[Array, Array]:
