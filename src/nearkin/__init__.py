@@ -30,6 +30,7 @@ _MODULES = {
     "cluster.kmeans": ["KMeans"],
     "cluster.choosing": ["choose_clusters"],
     "cluster.gmeans": ["GMeans"],
+    "textbook.tree": ["TextbookKDTree"],
     "learn.regressors": ["KNeighborsRegressor", "RadiusNeighborsRegressor"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

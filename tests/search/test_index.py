@@ -19,7 +19,7 @@ X = [[0.0, 1.0], [2.0, 3.0], [4.0, 5.0]]
 
 
 def engine_of(index):
-    return index._state.segments[0].choice.engine
+    return index.engines()[0]
 
 
 def cycles_per_query(index, Q, k):

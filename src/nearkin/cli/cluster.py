@@ -16,33 +16,20 @@ from nearkin.cli.options import (
     TableArgument,
     with_groups,
 )
+from nearkin.workflows.wording import cluster_tables
 
 EXAMPLE = "nearkin cluster examples/penguins.csv --k 3 -o groups.csv"
-_MOST_SHOWN_CLUSTERS = 12
 
 
 def _show(summary: dict[str, Any]) -> None:
     summaries.show_columns(summary)
-    if scores := summary.get("scores"):
+    scores, centres = cluster_tables(summary)
+    if "scores" in summary:
         printing.say("Scores for each number of clusters:")
-        cells = (
-            [value if name == "k" else printing.number(value) for value in values]
-            for name, values in scores.items()
-        )
-        printing.show_table([list(scores), *zip(*cells, strict=True)])
-        printing.say(
-            "Each method's choice: "
-            + ", ".join(f"{name} {k}" for name, k in summary["picks"].items())
-        )
-    printing.say(
-        f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:"
-    )
-    clusters = summary["clusters"]
-    rows = [
-        ["cluster", "rows", *clusters[0]["centre"]],
-        *([one["cluster"], one["rows"], *one["centre"].values()] for one in clusters),
-    ]
-    printing.show_table(zip(*rows, strict=True) if len(clusters) <= _MOST_SHOWN_CLUSTERS else rows)
+        printing.show_table(scores)
+        printing.say("Each method's choice: " + ", ".join(f"{name} {k}" for name, k in summary["picks"].items()))
+    printing.say(f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:")
+    printing.show_table(centres)
 
 
 @with_groups

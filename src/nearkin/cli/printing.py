@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from nearkin.files.terminal import printable
+from nearkin.workflows.wording import number
 
 _MOST_CELL_WIDTH = 40
 
@@ -28,10 +29,6 @@ def fail(message: str) -> NoReturn:
 
 def show_json(summary: dict[str, Any]) -> None:
     print(json.dumps(summary, indent=2))
-
-
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def show_table(rows: Iterable[Sequence[Any]]) -> None:

@@ -3,18 +3,16 @@
 from collections import Counter
 from typing import Any
 
-from nearkin.cli.printing import number, say, show_table
+from nearkin.cli.printing import say, show_table
+from nearkin.workflows.wording import columns_by_role, model_words, regression_table
 
 _MOST_NAMED, _MOST_CONFUSED = 20, 30
-_LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
 
 
 def show_columns(summary: dict[str, Any]) -> None:
     say(f"Read {summary['rows']:,} rows and {len(summary['columns'])} columns:")
-    for role in dict.fromkeys(column["role"] for column in summary["columns"]):
-        names = [column["name"] for column in summary["columns"] if column["role"] == role]
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        say(f"  {role}: {', '.join(names[:_MOST_NAMED])}{more}")
+    for role, names in columns_by_role(summary).items():
+        say(f"  {role}: {names}")
 
 
 def show_task(summary: dict[str, Any]) -> None:
@@ -22,16 +20,8 @@ def show_task(summary: dict[str, Any]) -> None:
     show_columns(summary)
 
 
-def _model_words(choices: dict[str, Any]) -> str:
-    balanced = ", balanced classes" if choices.get("class_weight") else ""
-    return (
-        f"k = {choices['k']}, scale {choices['scale']}{_LEARNED[choices['learn']]}, "
-        f"{choices['metric']} distance, {choices['weights']} votes{balanced}"
-    )
-
-
 def show_choices(summary: dict[str, Any]) -> None:
-    counts = Counter(map(_model_words, summary.get("choices_by_fold", [summary])))
+    counts = Counter(map(model_words, summary.get("choices_by_fold", [summary])))
     for words, count in counts.most_common(_MOST_NAMED):
         say(
             f"Model: {words}" + (f" ({count} of {counts.total()} folds)" if len(counts) > 1 else "")
@@ -42,11 +32,7 @@ def show_scores(summary: dict[str, Any], title: str) -> None:
     how = f"in {summary['folds']} folds" if summary["folds"] > 1 else "held out"
     if summary["task"] == "regression":
         say(f"{title}, on {summary['tested']:,} rows {how}:")
-        rows = [
-            [name, *(number(summary[prefix + score]) for score in ("rmse", "mae", "r2"))]
-            for name, prefix in (("kNN", ""), ("baseline (the mean)", "baseline_"))
-        ]
-        show_table([["", "RMSE", "MAE", "R²"], *rows])
+        show_table(regression_table(summary))
         return
     say(
         f"{title}: {summary['errors']} errors of {summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}"

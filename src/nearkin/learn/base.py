@@ -246,13 +246,16 @@ class KNeighborsMixin(NeighborsBase):
         distances, rows = graph.query(k) if graph else self._index(X).query(X, k)
         return (distances, rows) if return_distance else rows
 
+    def _nearest_now(self, X: Any, k: int | None) -> tuple[Array, Array]:
+        return self.kneighbors(X, k)
+
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """``kneighbors`` as a sparse matrix of ones or, with ``mode="distance"``, of distances."""
         check_fitted(self, "n_samples_fit_")
         graphs.check_mode(mode)
-        distances, rows = self.kneighbors(X, n_neighbors)
+        distances, rows = self._nearest_now(X, n_neighbors)
         found = Neighborhoods(
             distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1]
         )

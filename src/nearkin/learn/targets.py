@@ -30,6 +30,13 @@ class Labels:
         self.counts = np.bincount(self._codes)
         self._size = len(column)
 
+    @classmethod
+    def from_counts(cls, labels: Array, counts: Array) -> "Labels":
+        """The classes and their sizes, without any rows. A label may come more than once."""
+        summary = cls(labels)
+        summary.counts, summary._size = np.bincount(summary.codes, counts).astype(np.int64), 0
+        return summary
+
     @property
     def codes(self) -> Array:
         return self._codes[: self._size]
@@ -61,7 +68,7 @@ class Labels:
         if class_weight is None:
             return np.ones(len(self.classes))
         if isinstance(class_weight, str):
-            return self._size / (np.count_nonzero(self.counts) * np.maximum(self.counts, 1))
+            return self.counts.sum() / (np.count_nonzero(self.counts) * np.maximum(self.counts, 1))
         known = self.classes.tolist()
         unknown = [label for label in class_weight if label not in known]
         if unknown and any(label not in class_weight for label in known):

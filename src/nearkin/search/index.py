@@ -120,6 +120,10 @@ class Index:
     def n_jobs(self) -> int | None:
         return self._state.settings.n_jobs
 
+    def engines(self) -> list[Engine]:
+        """What holds the rows now, for drawing or measuring it. Engines are not a stable interface."""
+        return [segment.choice.engine for segment in self._state.segments]
+
     def with_n_jobs(self, n_jobs: int | None) -> "Index":
         """A view for querying today's rows on another number of threads."""
         view = object.__new__(Index)

@@ -9,7 +9,8 @@ import os
 import pickle
 import sys
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from numba.core.compiler import CompileResult
 from numba.core.registry import cpu_target
 from platformdirs import user_cache_path
 
+_PATIENCE = 60  # seconds
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
@@ -59,13 +61,24 @@ def load(name: str, argument_types: tuple[Any, ...]) -> CompileResult | None:
     return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
 
 
+@contextmanager
+def turn_to_compile(name: str, argument_types: tuple[Any, ...]) -> Iterator[None]:
+    """Wait for another process that is compiling the same kernel, as a cluster's workers would be."""
+    from filelock import FileLock
+
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # no folder, no locks, or too long a wait
+            folder().mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(_path(name, argument_types).with_suffix(".lock"), _PATIENCE))
+        yield
+
+
 def save(name: str, argument_types: tuple[Any, ...], compiled: CompileResult) -> None:
     """Keep ``compiled`` if the folder allows it; without a cache, each process compiles."""
     payload = numba.core.serialize.dumps(compiled._reduce())
     path = _path(name, argument_types)
     draft = path.with_suffix(f".{uuid.uuid4().hex}")
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(hashlib.sha256(payload).digest() + payload)
         draft.replace(path)
     with suppress(OSError):

@@ -111,20 +111,23 @@ class Kernel:
         return self._by_kind[kind]
 
     def _load_or_compile(self, argument_types: tuple[Any, ...]) -> CompileResult:
+        if self._runs_users_code:
+            return self._compile(argument_types)
         name = f"{self._function.__module__}.{self._function.__qualname__}"
-        if not self._runs_users_code and (compiled := disk.load(name, argument_types)):
+        if compiled := disk.load(name, argument_types):
             return compiled
         _announce_compiling()
-        dispatcher = CPUDispatcher(
-            self._function,
-            targetoptions={**_OPTIONS, "nogil": True, "_nrt": self._runs_users_code},
-            pipeline_class=self._pipeline,
-        )
-        dispatcher.compile(argument_types)
-        compiled = dispatcher.overloads[argument_types]
-        if not self._runs_users_code:
-            disk.save(name, argument_types, compiled)
+        with disk.turn_to_compile(name, argument_types):
+            if not (compiled := disk.load(name, argument_types)):
+                compiled = self._compile(argument_types)
+                disk.save(name, argument_types, compiled)
         return compiled
+
+    def _compile(self, argument_types: tuple[Any, ...]) -> CompileResult:
+        options = {**_OPTIONS, "nogil": True, "_nrt": self._runs_users_code}
+        dispatcher = CPUDispatcher(self._function, targetoptions=options, pipeline_class=self._pipeline)
+        dispatcher.compile(argument_types)
+        return dispatcher.overloads[argument_types]
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -257,7 +257,8 @@ class AutoKNN(BaseEstimator):
         sizes[[feature.role == TEXT for feature in self.features_]] = self.geometry_.text_weight
         return sizes / (sizes.sum() or 1)
 
-    def _points(self, X: Any) -> Matrix:
+    def points(self, X: Any) -> Matrix:
+        """Rows as the search sees them: encoded, scaled and weighted."""
         check_fitted(self, "knn_")
         columns, names = read_columns(X), [feature.name for feature in self.features_]
         if columns.names is not None and self._columns.names is not None and columns.names != names:
@@ -271,12 +272,12 @@ class AutoKNN(BaseEstimator):
 
     def predict(self, X: Any) -> Array:
         """Predict each row of ``X``. Missing values and unseen categories are allowed."""
-        points = self._points(X)
+        points = self.points(X)
         return self.knn_.predict(points)
 
     def explain(self, X: Any) -> Explanation:
         """The neighbours behind each prediction, nearest first, with their shares of the vote."""
-        points = self._points(X)
+        points = self.points(X)
         distances, rows = self.knn_.kneighbors(points)
         ballots = vote.nearest_ballots(distances, rows, self.weights_)
         weights = (
@@ -427,7 +428,7 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote, in the order of ``classes_``."""
-        points = self._points(X)
+        points = self.points(X)
         return self.knn_.predict_proba(points)
 
 

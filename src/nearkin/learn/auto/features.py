@@ -107,7 +107,7 @@ class Encoded(NamedTuple):
         )
 
 
-def encode(features: list[Feature], columns: Columns) -> Encoded:
+def encode(features: list[Feature], columns: list[Array]) -> Encoded:
     count = len(columns[0])
     by_role = {
         role: [(f, c) for f, c in zip(features, columns, strict=True) if f.role == role]

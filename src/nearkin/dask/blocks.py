@@ -1,0 +1,76 @@
+"""Dask collections as lists of blocks of whole rows, and back."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+
+from nearkin.search.checks import Array
+
+_FAN_IN = 8
+
+
+class Blocks(NamedTuple):
+    parts: list[Any]  # delayed arrays
+    sizes: tuple[Any, ...]  # NaN where unknown
+    width: int
+    dtype: Any
+
+
+def is_lazy(data: Any) -> bool:
+    return bool(dask.is_dask_collection(data))
+
+
+def as_array(data: Any) -> Any:
+    if hasattr(data, "to_dask_array"):
+        return data.to_dask_array()
+    if is_lazy(data):
+        return data
+    values = np.asarray(data)
+    return da.from_array(values, chunks=(max((32 << 20) // max(values[:1].nbytes, 1), 1), *values.shape[1:]))
+
+
+def row_blocks(data: Any, name: str, needs_sizes: bool = False) -> Blocks:
+    array = as_array(data)
+    if array.ndim != 2:
+        raise ValueError(f"{name} must be a 2D array of rows and columns, got shape {array.shape}")
+    if np.isnan(array.shape[1]) or (needs_sizes and np.isnan(array.shape[0])):
+        array = array.copy().compute_chunk_sizes()
+    array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
+    return Blocks(array.to_delayed().ravel().tolist(), array.chunks[0], array.shape[1], array.dtype)
+
+
+def aligned(values: Any, sizes: tuple[int, ...], name: str) -> list[Any]:
+    """One value or row of values for each row, in blocks of these sizes."""
+    array = as_array(values)
+    array = array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    if len(array) != sum(sizes):
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {sum(sizes)}, {name} {len(array)}")
+    filled = iter(array.rechunk((tuple(filter(None, sizes)), *array.shape[1:])).to_delayed().ravel())
+    return [next(filled) if size else None for size in sizes]
+
+
+def joined(parts: list[Any], sizes: tuple[Any, ...], shape: tuple[int, ...], dtype: Any) -> Any:
+    """Delayed blocks as one lazy array."""
+    meta = np.empty((0, *shape), dtype)
+    return da.concatenate([da.from_delayed(part, (size, *shape), meta=meta) for part, size in zip(parts, sizes, strict=True)])
+
+
+def in_tree(combine: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        parts = [dask.delayed(combine)(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
+    return parts[0]
+
+
+def quietly(run: Callable[..., Any], *collections: Any) -> Any:
+    """Queries travel in the graph on purpose: scattered data would not survive a worker's death."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return run(*collections)
+
+
+def concatenated(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,1 @@
+"""The readable kd-tree, with its trace."""

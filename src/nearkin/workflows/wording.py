@@ -1,0 +1,47 @@
+"""Wording that the terminal and the report share."""
+
+from typing import Any
+
+_LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
+_MOST_NAMED = 20
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def model_words(choices: dict[str, Any]) -> str:
+    balanced = ", balanced classes" if choices.get("class_weight") else ""
+    return (
+        f"k = {choices['k']}, scale {choices['scale']}{_LEARNED[choices['learn']]}, "
+        f"{choices['metric']} distance, {choices['weights']} votes{balanced}"
+    )
+
+
+def columns_by_role(summary: dict[str, Any]) -> dict[str, str]:
+    words = {}
+    for role in dict.fromkeys(column["role"] for column in summary["columns"]):
+        names = [column["name"] for column in summary["columns"] if column["role"] == role]
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        words[role] = ", ".join(names[:_MOST_NAMED]) + more
+    return words
+
+
+def regression_table(summary: dict[str, Any]) -> list[list[str]]:
+    rows = [
+        [name, *(number(summary[prefix + score]) for score in ("rmse", "mae", "r2"))]
+        for name, prefix in (("kNN", ""), ("baseline (the mean)", "baseline_"))
+    ]
+    return [["", "RMSE", "MAE", "R²"], *rows]
+
+
+def cluster_tables(summary: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The scores for each k, if k was chosen, and each cluster's size and centre."""
+    scores, clusters = summary.get("scores", {}), summary["clusters"]
+    cells = ([value if name == "k" else number(value) for value in values] for name, values in scores.items())
+    centres = [
+        [one["cluster"], one["rows"], *(v if isinstance(v, str) else number(v) for v in one["center"].values())]
+        for one in clusters
+    ]
+    rows = [["cluster", "rows", *clusters[0]["center"]], *centres]
+    return [list(scores), *zip(*cells, strict=True)], list(zip(*rows, strict=True)) if len(clusters) <= 12 else rows

@@ -1,0 +1,97 @@
+"""On real worker processes, on loopback."""
+
+import threading
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+
+import nearkin
+import nearkin.dask
+
+
+def cluster(**options):
+    return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster() as workers, Client(workers) as client:
+        yield client
+
+
+def awkward(values, chunks=(2, 0, 300, 1, 197)):
+    """Blocks that are empty or smaller than k, and of unknown size."""
+    array = da.from_array(values, (chunks, *values.shape[1:]))
+    return array[da.ones(len(values), dtype=bool, chunks=(chunks,))]
+
+
+@pytest.mark.parametrize(("columns", "metric"), [(2, "euclidean"), (3, "manhattan"), (20, "euclidean"), (5, "cosine")])
+def test_neighbours_equal_the_local_ones(client, rng, columns, metric):
+    X, Q = np.split(rng.integers(6, size=(1100, columns)).astype(float), [500])
+    local = nearkin.NearestNeighbors(n_neighbors=7, metric=metric, radius=0.1).fit(X)
+    sharded = nearkin.dask.NearestNeighbors(n_neighbors=7, metric=metric, radius=0.1).fit(awkward(X))
+    np.testing.assert_array_equal(sharded.kneighbors(Q[:90]), local.kneighbors(Q[:90]))
+    for count, chunks in ((90, (40, 0, 50)), (600, (300, 300))):  # for the second, the model travels
+        lazy = sharded.kneighbors(da.from_array(Q[:count], (chunks, columns)))
+        assert all(isinstance(part, da.Array) for part in lazy)
+        np.testing.assert_array_equal(da.compute(*lazy), local.kneighbors(Q[:count]))
+    np.testing.assert_array_equal(da.compute(*sharded.kneighbors()), local.kneighbors())
+    assert (sharded.radius_neighbors_graph(mode="distance") != local.radius_neighbors_graph(mode="distance")).nnz == 0
+    found = sharded.radius_neighbors(awkward(Q[:500]), return_distance=False).compute()
+    assert list(map(list, found)) == list(map(list, local.radius_neighbors(Q[:500], return_distance=False)))
+
+
+def test_predictions_equal_the_local_ones(client, rng):
+    frame = pd.DataFrame(rng.integers(9, size=(500, 3)).astype(float), columns=list("abc"))
+    labels, amounts = pd.Series(np.sort(rng.choice(["x", "y", "z"], 500, p=[0.8, 0.15, 0.05]))), rng.random((500, 2))
+    X, queries = dd.from_pandas(frame, npartitions=4), frame[:60] + 0.5
+    options = {"weights": "distance", "class_weight": "balanced", "ties": "nearest"}
+    local = nearkin.KNeighborsClassifier(**options).fit(frame, labels)
+    sharded = nearkin.dask.KNeighborsClassifier(**options).fit(X, dd.from_pandas(labels, npartitions=3))
+    np.testing.assert_array_equal(sharded.predict(queries), local.predict(queries))
+    np.testing.assert_array_equal(sharded.predict_proba(X).compute(), local.predict_proba(frame))
+    regressor = nearkin.dask.KNeighborsRegressor(weights="gaussian").fit(X, awkward(amounts))
+    expected = nearkin.KNeighborsRegressor(weights="gaussian").fit(frame, amounts).predict(queries)
+    np.testing.assert_array_equal(regressor.predict(queries), expected)
+
+
+def test_kmeans_agrees_with_the_local_one(client, rng):
+    X, weights = rng.standard_normal((500, 4)), rng.random(500)
+    start = np.append(X[:5], [[50, 0, 0, 0]], axis=0)  # the last starts empty
+    local = nearkin.KMeans(6, init=start).fit(X, sample_weight=weights)
+    sharded = nearkin.dask.KMeans(6, init=start).fit(awkward(X), sample_weight=weights)
+    np.testing.assert_allclose(sharded.cluster_centers_, local.cluster_centers_, atol=1e-9)
+    np.testing.assert_array_equal(sharded.labels_.compute(), local.labels_)
+    assert (sharded.n_iter_, sharded.inertia_) == (local.n_iter_, pytest.approx(local.inertia_))
+    assert nearkin.dask.KMeans(6, random_state=0).fit(awkward(X)).score(X) > 1.1 * local.score(X)
+
+
+def test_only_near_shards_are_asked_and_none_is_built_again(client, rng):
+    model = nearkin.dask.NearestNeighbors().fit(da.from_array(rng.random((8000, 2)), (1000, 2)))
+    with get_task_stream() as stream:
+        model.kneighbors([[0.01, 0.01]])
+    names = [str(task["key"]).partition("-")[0] for task in stream.data]
+    assert (names.count("ask"), names.count("make_shard")) == (1, 0)
+
+
+def test_a_worker_killed_during_a_query_changes_nothing():
+    def slow(block):
+        time.sleep(0.3)
+        return block
+
+    X, Q = da.random.default_rng(0).random((4000, 3), chunks=(1000, 3)), np.random.default_rng(1).random((400, 3))
+    with cluster() as workers, Client(workers) as client:
+        model = nearkin.dask.NearestNeighbors().fit(X)
+        lazy = model.kneighbors(da.from_array(Q, (40, 3)).map_blocks(slow, meta=Q[:0]), return_distance=False)
+        holder = next(iter(client.who_has().values()))[0]
+        nanny = next(nanny for nanny in workers.workers.values() if nanny.worker_address == holder)
+        threading.Timer(0.5, psutil.Process(nanny.pid).kill).start()
+        found = lazy.compute()
+        assert holder not in client.nthreads()
+    np.testing.assert_array_equal(found, nearkin.Index(X.compute(scheduler="sync")).query(Q, 5)[1])
