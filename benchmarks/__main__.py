@@ -9,9 +9,9 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from benchmarks import clustering, harness, peers, search
+from benchmarks import clustering, harness, learning, peers, queries, search
 
-SUITES = [search, clustering]
+SUITES = [search, queries, learning, clustering]
 
 
 def processor():

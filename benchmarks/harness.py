@@ -5,7 +5,7 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 OURS = "nearkin"
 # A peer this many times slower than the best peer at every stage is not timed again.
@@ -28,7 +28,6 @@ class Case:
     contenders: dict[str, Contender]
     check: Callable  # raises if our answer is wrong
     stages: tuple[str, ...] = ("total",)  # those to compare: build, query, total
-    notes: dict = field(default_factory=dict)
 
 
 def run_once(contender):
@@ -96,5 +95,5 @@ def report(name, case, medians, peak, every_peer):
         peers = sorted((times[stage], peer) for peer, times in medians.items() if peer != OURS)
         shown = "; ".join(f"{peer} {duration(t)}" for t, peer in peers[: None if every_peer else 1])
         cells = [name, case.shape, stage, duration(ours), shown, f"{peers[0][0] / ours:.2f}"]
-        notes = "".join(f" ({note(ours)})" for note in case.notes.values())
-        print(f"| {' | '.join(cells)}{notes} | {peak / 1e6:.1f} |", flush=True)
+
+        print(f"| {' | '.join(cells)} | {peak / 1e6:.1f} |", flush=True)

@@ -1,4 +1,7 @@
+import io
 import os
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -27,3 +30,25 @@ def data_folder():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Run a command in this process, in an empty folder. Returns (status, output, notices)."""
+    from nearkin.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args, typed=""):
+        monkeypatch.setattr(sys, "argv", ["nearkin", *map(str, args)])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        with warnings.catch_warnings(), pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def penguins():
+    return Path(__file__).parents[1] / "examples" / "penguins.csv"

@@ -16,7 +16,9 @@ import nearkin.dask
 
 
 def cluster(**options):
-    return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options)
+    return LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options
+    )
 
 
 @pytest.fixture(scope="module")
@@ -31,29 +33,46 @@ def awkward(values, chunks=(2, 0, 300, 1, 197)):
     return array[da.ones(len(values), dtype=bool, chunks=(chunks,))]
 
 
-@pytest.mark.parametrize(("columns", "metric"), [(2, "euclidean"), (3, "manhattan"), (20, "euclidean"), (5, "cosine")])
+@pytest.mark.parametrize(
+    ("columns", "metric"), [(2, "euclidean"), (3, "manhattan"), (20, "euclidean"), (5, "cosine")]
+)
 def test_neighbours_equal_the_local_ones(client, rng, columns, metric):
     X, Q = np.split(rng.integers(6, size=(1100, columns)).astype(float), [500])
     local = nearkin.NearestNeighbors(n_neighbors=7, metric=metric, radius=0.1).fit(X)
-    sharded = nearkin.dask.NearestNeighbors(n_neighbors=7, metric=metric, radius=0.1).fit(awkward(X))
+    sharded = nearkin.dask.NearestNeighbors(n_neighbors=7, metric=metric, radius=0.1).fit(
+        awkward(X)
+    )
     np.testing.assert_array_equal(sharded.kneighbors(Q[:90]), local.kneighbors(Q[:90]))
-    for count, chunks in ((90, (40, 0, 50)), (600, (300, 300))):  # for the second, the model travels
+    for count, chunks in (
+        (90, (40, 0, 50)),
+        (600, (300, 300)),
+    ):  # for the second, the model travels
         lazy = sharded.kneighbors(da.from_array(Q[:count], (chunks, columns)))
         assert all(isinstance(part, da.Array) for part in lazy)
         np.testing.assert_array_equal(da.compute(*lazy), local.kneighbors(Q[:count]))
     np.testing.assert_array_equal(da.compute(*sharded.kneighbors()), local.kneighbors())
-    assert (sharded.radius_neighbors_graph(mode="distance") != local.radius_neighbors_graph(mode="distance")).nnz == 0
+    assert (
+        sharded.radius_neighbors_graph(mode="distance")
+        != local.radius_neighbors_graph(mode="distance")
+    ).nnz == 0
     found = sharded.radius_neighbors(awkward(Q[:500]), return_distance=False).compute()
-    assert list(map(list, found)) == list(map(list, local.radius_neighbors(Q[:500], return_distance=False)))
+    assert list(map(list, found)) == list(
+        map(list, local.radius_neighbors(Q[:500], return_distance=False))
+    )
 
 
 def test_predictions_equal_the_local_ones(client, rng):
     frame = pd.DataFrame(rng.integers(9, size=(500, 3)).astype(float), columns=list("abc"))
-    labels, amounts = pd.Series(np.sort(rng.choice(["x", "y", "z"], 500, p=[0.8, 0.15, 0.05]))), rng.random((500, 2))
+    labels, amounts = (
+        pd.Series(np.sort(rng.choice(["x", "y", "z"], 500, p=[0.8, 0.15, 0.05]))),
+        rng.random((500, 2)),
+    )
     X, queries = dd.from_pandas(frame, npartitions=4), frame[:60] + 0.5
     options = {"weights": "distance", "class_weight": "balanced", "ties": "nearest"}
     local = nearkin.KNeighborsClassifier(**options).fit(frame, labels)
-    sharded = nearkin.dask.KNeighborsClassifier(**options).fit(X, dd.from_pandas(labels, npartitions=3))
+    sharded = nearkin.dask.KNeighborsClassifier(**options).fit(
+        X, dd.from_pandas(labels, npartitions=3)
+    )
     np.testing.assert_array_equal(sharded.predict(queries), local.predict(queries))
     np.testing.assert_array_equal(sharded.predict_proba(X).compute(), local.predict_proba(frame))
     regressor = nearkin.dask.KNeighborsRegressor(weights="gaussian").fit(X, awkward(amounts))
@@ -85,10 +104,15 @@ def test_a_worker_killed_during_a_query_changes_nothing():
         time.sleep(0.3)
         return block
 
-    X, Q = da.random.default_rng(0).random((4000, 3), chunks=(1000, 3)), np.random.default_rng(1).random((400, 3))
+    X, Q = (
+        da.random.default_rng(0).random((4000, 3), chunks=(1000, 3)),
+        np.random.default_rng(1).random((400, 3)),
+    )
     with cluster() as workers, Client(workers) as client:
         model = nearkin.dask.NearestNeighbors().fit(X)
-        lazy = model.kneighbors(da.from_array(Q, (40, 3)).map_blocks(slow, meta=Q[:0]), return_distance=False)
+        lazy = model.kneighbors(
+            da.from_array(Q, (40, 3)).map_blocks(slow, meta=Q[:0]), return_distance=False
+        )
         holder = next(iter(client.who_has().values()))[0]
         nanny = next(nanny for nanny in workers.workers.values() if nanny.worker_address == holder)
         threading.Timer(0.5, psutil.Process(nanny.pid).kill).start()

@@ -27,8 +27,13 @@ def _show(summary: dict[str, Any]) -> None:
     if "scores" in summary:
         printing.say("Scores for each number of clusters:")
         printing.show_table(scores)
-        printing.say("Each method's choice: " + ", ".join(f"{name} {k}" for name, k in summary["picks"].items()))
-    printing.say(f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:")
+        printing.say(
+            "Each method's choice: "
+            + ", ".join(f"{name} {k}" for name, k in summary["picks"].items())
+        )
+    printing.say(
+        f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:"
+    )
     printing.show_table(centres)
 
 

@@ -181,14 +181,9 @@ class Learning:
         float | None, Option(metavar="SHARE", help="The share of rows to test, such as 0.2.")
     ] = None
     cv: Annotated[int | None, Option(min=2, metavar="N", help="Test every row, in N folds.")] = None
-    shuffle: Annotated[
-        bool,
-        Option(
-            " /--no-shuffle",
-            help="Test the first rows, not a stratified sample.",
-            show_default=False,
-        ),
-    ] = True
+    no_shuffle: Annotated[
+        bool, Option("--no-shuffle", help="Test the first rows, not a stratified sample.")
+    ] = False
     seed: Seed = 0
 
     def target_options(self) -> "TargetOptions":
@@ -229,4 +224,4 @@ class Learning:
             raise ValueError(
                 f"--holdout is a share between 0 and 1, such as 0.2, not {self.holdout:g}"
             )
-        return SplitOptions(self.holdout, self.cv, self.shuffle, self.seed)
+        return SplitOptions(self.holdout, self.cv, not self.no_shuffle, self.seed)

@@ -10,7 +10,10 @@ _MOST_NAMED, _MOST_CONFUSED = 20, 30
 
 
 def show_columns(summary: dict[str, Any]) -> None:
-    say(f"Read {summary['rows']:,} rows and {len(summary['columns'])} columns:")
+    header = (
+        "" if summary["header"] else ", with no header (if the first row has names, add --header)"
+    )
+    say(f"Read {summary['rows']:,} rows and {len(summary['columns'])} columns{header}:")
     for role, names in columns_by_role(summary).items():
         say(f"  {role}: {names}")
 
@@ -35,7 +38,7 @@ def show_scores(summary: dict[str, Any], title: str) -> None:
         show_table(regression_table(summary))
         return
     say(
-        f"{title}: {summary['errors']} errors of {summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}"
+        f"{title}: {summary['errors']} error{'s' * (summary['errors'] != 1)} of {summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}"
     )
     say(f"Baseline (always the majority class): {summary['baseline_error_rate']:.1%}")
     say(f"Balanced accuracy: {summary['balanced_accuracy']:.1%}")

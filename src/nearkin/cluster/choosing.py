@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import check_array, check_random_state
 
 from nearkin.cluster import lloyd, scores
+from nearkin.cluster.kmeans import check_range
 from nearkin.cluster.lloyd import Clustering
 from nearkin.search.checks import Array, check_count
 
@@ -128,7 +129,11 @@ def choose_clusters(
     """
     if method not in ("combined", *METHODS):
         raise ValueError(f"method must be one of combined, {', '.join(METHODS)}; got {method!r}")
-    X = check_array(X, dtype=[np.float64, np.float32], order="C", input_name="X")
+    if not isinstance(ks, Iterable):
+        raise ValueError(
+            f"ks must list the numbers of clusters to try, such as range(1, 11); got {ks!r}"
+        )
+    X = check_range(check_array(X, dtype=[np.float64, np.float32], order="C", input_name="X"))
     (count, width), random, runs = (
         X.shape,
         check_random_state(random_state),
@@ -165,7 +170,14 @@ def choose_clusters(
     }
     picks = _picks(table)
     best = picks.get(method) or _combined(
-        table, picks, np.array([scores.own_variance_bic(data, r) for r in results])
+        table,
+        picks,
+        np.array(
+            [
+                scores.own_variance_bic(data, r, max(np.count_nonzero(np.ptp(X, axis=0)), 1))
+                for r in results
+            ]
+        ),
     )
     return ClusterChoice(
         best,

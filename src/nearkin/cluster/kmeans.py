@@ -24,6 +24,12 @@ _FLOATS = [np.float64, np.float32]
 _LARGEST = 1e150
 
 
+def check_range(X: Matrix) -> Matrix:
+    if X.dtype == np.float64 and max(X.max(), -X.min()) > _LARGEST:
+        raise ValueError(f"X has values beyond {_LARGEST:g}, whose squares overflow; rescale it")
+    return X
+
+
 def checked_weights(sample_weight: Any, X: Matrix) -> Array:
     weights = np.ascontiguousarray(_check_sample_weight(sample_weight, X, dtype=np.float64))
     if weights.min() < 0 or not weights.any():
@@ -47,11 +53,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             check_is_fitted(self)
         formats = "csr" if self.__sklearn_tags__().input_tags.sparse else False
         X = validate_data(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS, order="C")
-        if X.dtype == np.float64 and max(X.max(), -X.min()) > _LARGEST:
-            raise ValueError(
-                f"X has values beyond {_LARGEST:g}, whose squares overflow; rescale it"
-            )
-        return X
+        return check_range(X)
 
     def _keep(self, result: lloyd.Clustering, dtype: Any) -> Self:
         self.cluster_centers_, self.labels_ = result.centres.astype(dtype), result.labels

@@ -96,13 +96,18 @@ def log_likelihood(result: Clustering) -> float:
     return float((sizes * np.log(sizes / count)).sum() + fit - width * (count - clusters) / 2)
 
 
-def own_variance_bic(data: Data, result: Clustering) -> float:
-    """The BIC of spherical Gaussians that each have their own variance. Smaller is better."""
+def own_variance_bic(data: Data, result: Clustering, width: int) -> float:
+    """The BIC of spherical Gaussians that each have their own variance. Smaller is better.
+
+    ``width`` counts the columns that vary.
+    """
     sizes = np.bincount(result.labels)
     squares = np.bincount(result.labels, data.squares_to_own(result.labels, result.centres))[
         sizes > 0
     ]
-    sizes, width = sizes[sizes > 0], data.width
+    sizes = sizes[sizes > 0]
+    if 2 * len(sizes) > data.count > 1:
+        return np.inf  # too few rows to have a variance
     if not result.inertia:
         return -np.inf
     # Two rows' worth of the common variance keeps a tiny cluster from claiming none.

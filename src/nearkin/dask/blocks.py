@@ -1,5 +1,6 @@
 """Dask collections as lists of blocks of whole rows, and back."""
 
+import uuid
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -30,7 +31,9 @@ def as_array(data: Any) -> Any:
     if is_lazy(data):
         return data
     values = np.asarray(data)
-    return da.from_array(values, chunks=(max((32 << 20) // max(values[:1].nbytes, 1), 1), *values.shape[1:]))
+    return da.from_array(
+        values, chunks=(max((32 << 20) // max(values[:1].nbytes, 1), 1), *values.shape[1:])
+    )
 
 
 def row_blocks(data: Any, name: str, needs_sizes: bool = False) -> Blocks:
@@ -48,20 +51,47 @@ def aligned(values: Any, sizes: tuple[int, ...], name: str) -> list[Any]:
     array = as_array(values)
     array = array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
     if len(array) != sum(sizes):
-        raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {sum(sizes)}, {name} {len(array)}")
-    filled = iter(array.rechunk((tuple(filter(None, sizes)), *array.shape[1:])).to_delayed().ravel())
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {sum(sizes)}, {name} {len(array)}"
+        )
+    filled = iter(
+        array.rechunk((tuple(filter(None, sizes)), *array.shape[1:])).to_delayed().ravel()
+    )
     return [next(filled) if size else None for size in sizes]
 
 
 def joined(parts: list[Any], sizes: tuple[Any, ...], shape: tuple[int, ...], dtype: Any) -> Any:
     """Delayed blocks as one lazy array."""
     meta = np.empty((0, *shape), dtype)
-    return da.concatenate([da.from_delayed(part, (size, *shape), meta=meta) for part, size in zip(parts, sizes, strict=True)])
+    return da.concatenate(
+        [
+            da.from_delayed(part, (size, *shape), meta=meta)
+            for part, size in zip(parts, sizes, strict=True)
+        ]
+    )
+
+
+def _gathered(function: Callable[..., Any], count: int, *values: Any) -> Any:
+    return function(*values[count:], list(values[:count]))
+
+
+def on_all(function: Callable[..., Any], parts: list[Any], *before: Any) -> Any:
+    """A delayed ``function(*before, parts)``. Inside a list, Dask would let go of persisted parts."""
+    return dask.delayed(_gathered)(
+        function, len(parts), *parts, *before, dask_key_name=f"{_name(function)}-{uuid.uuid4()}"
+    )
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "func", function).__name__
 
 
 def in_tree(combine: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
     while len(parts) > 1:
-        parts = [dask.delayed(combine)(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
+        parts = [
+            on_all(combine, parts[first : first + _FAN_IN])
+            for first in range(0, len(parts), _FAN_IN)
+        ]
     return parts[0]
 
 

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.cluster import kmeans, lloyd
-from nearkin.dask.blocks import aligned, in_tree, is_lazy, joined, row_blocks
+from nearkin.dask.blocks import aligned, in_tree, is_lazy, joined, on_all, row_blocks
 from nearkin.search.checks import Array, as_matrix
 
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 50_000, 50
@@ -43,15 +43,27 @@ def _assigned(block: _Block, centres: Array, n_jobs: int) -> tuple[lloyd.Data, A
 
 
 def _totals(block: _Block, centres: Array, n_jobs: int, is_weighted: bool = True) -> _Totals:
-    (data, labels), weights = _assigned(block, centres, n_jobs), block.weights if is_weighted else np.ones(len(block.rows))
+    (data, labels), weights = (
+        _assigned(block, centres, n_jobs),
+        block.weights if is_weighted else np.ones(len(block.rows)),
+    )
     sums = data.sums(len(centres), weights)
     sums.move(np.arange(data.count, dtype=np.int32), np.full_like(labels, -1), labels)
-    return _Totals(*sums.totals(), lloyd.inertia(data, labels, centres, weights), hashlib.sha256(labels).digest())
+    return _Totals(
+        *sums.totals(),
+        lloyd.inertia(data, labels, centres, weights),
+        hashlib.sha256(labels).digest(),
+    )
 
 
 def _add(parts: list[_Totals]) -> _Totals:
     sums, sizes, inertias, fingerprints = zip(*parts, strict=True)
-    return _Totals(np.sum(sums, axis=0), np.sum(sizes, axis=0), sum(inertias), hashlib.sha256(b"".join(fingerprints)).digest())
+    return _Totals(
+        np.sum(sums, axis=0),
+        np.sum(sizes, axis=0),
+        sum(inertias),
+        hashlib.sha256(b"".join(fingerprints)).digest(),
+    )
 
 
 def _farthest(block: _Block, centres: Array, count: int, n_jobs: int) -> list[lloyd.Outlier]:
@@ -63,11 +75,13 @@ def _keep_farthest(count: int, parts: list[list[lloyd.Outlier]]) -> list[lloyd.O
 
 
 def _sample(block: _Block, share: float, seed: int) -> _Block:
-    chosen = np.random.default_rng(seed).permutation(len(block.rows))[: int(np.ceil(share * len(block.rows)))]
+    chosen = np.random.default_rng(seed).permutation(len(block.rows))[
+        : int(np.ceil(share * len(block.rows)))
+    ]
     return _Block(block.rows[np.sort(chosen)], block.weights[np.sort(chosen)])
 
 
-def _seeds(samples: list[_Block], model: kmeans.KMeans) -> Array:
+def _seeds(model: kmeans.KMeans, samples: list[_Block]) -> Array:
     rows, weights = map(np.concatenate, zip(*samples, strict=True))
     return model.fit(rows, sample_weight=weights).cluster_centers_.astype(np.float64)
 
@@ -85,24 +99,44 @@ class KMeans(kmeans.KMeans):
 
     def _sum(self, blocks: list[Any], centres: Array, is_weighted: bool = True) -> _Totals:
         shared = delayed(centres, traverse=False)
-        return in_tree(_add, [delayed(_totals)(block, shared, self.n_jobs or 1, is_weighted) for block in blocks]).compute()
+        return in_tree(
+            _add,
+            [delayed(_totals)(block, shared, self.n_jobs or 1, is_weighted) for block in blocks],
+        ).compute()
 
     def _blocks(self, X: Any, sample_weight: Any) -> tuple[list[Any], Any, Any]:
         known = row_blocks(X, "X", needs_sizes=True)
-        weights = [None] * len(known.parts) if sample_weight is None else aligned(sample_weight, known.sizes, "sample_weight")
+        weights = (
+            [None] * len(known.parts)
+            if sample_weight is None
+            else aligned(sample_weight, known.sizes, "sample_weight")
+        )
         dtype = np.float32 if known.dtype == np.float32 else np.float64
         entries = zip(known.parts, weights, known.sizes, strict=True)
-        return [delayed(_block)(rows, some, dtype) for rows, some, size in entries if size], known, dtype
+        return (
+            [delayed(_block)(rows, some, dtype) for rows, some, size in entries if size],
+            known,
+            dtype,
+        )
 
     def _start(self, blocks: list[Any], count: int, width: int, random: Any) -> Array:
         if not (isinstance(self.init, str) or callable(self.init)):
             return self._checked_centres(self.init, width)
         share = max(_SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER * self.n_clusters) / count
         samples = [delayed(_sample)(block, share, random.randint(2**31 - 1)) for block in blocks]
-        model = kmeans.KMeans(**{**self.get_params(), "n_init": 1, "n_jobs": self.n_jobs or 1, "random_state": random.randint(2**31 - 1)})
-        return delayed(_seeds)(samples, model).compute()
+        model = kmeans.KMeans(
+            **{
+                **self.get_params(),
+                "n_init": 1,
+                "n_jobs": self.n_jobs or 1,
+                "random_state": random.randint(2**31 - 1),
+            }
+        )
+        return on_all(partial(_seeds, model), samples).compute()
 
-    def _iterate(self, blocks: list[Any], centres: Array, tolerance: float, dtype: Any) -> tuple[_Totals, Array, int]:
+    def _iterate(
+        self, blocks: list[Any], centres: Array, tolerance: float, dtype: Any
+    ) -> tuple[_Totals, Array, int]:
         def farthest(count: int) -> list[lloyd.Outlier]:
             parts = [delayed(_farthest)(block, before, count, self.n_jobs or 1) for block in blocks]
             return in_tree(partial(_keep_farthest, count), parts).compute()
@@ -126,8 +160,15 @@ class KMeans(kmeans.KMeans):
         blocks = list(dask.persist(*blocks))
         if self.tol:
             mean = self._sum(blocks, np.zeros((1, known.width)), is_weighted=False).sums / count
-            tolerance = self.tol * self._sum(blocks, mean, is_weighted=False).inertia / (count * known.width)
-        runs = (self._iterate(blocks, self._start(blocks, count, known.width, random), tolerance, dtype) for _ in range(self._runs()))
+            tolerance = (
+                self.tol
+                * self._sum(blocks, mean, is_weighted=False).inertia
+                / (count * known.width)
+            )
+        runs = (
+            self._iterate(blocks, self._start(blocks, count, known.width, random), tolerance, dtype)
+            for _ in range(self._runs())
+        )
         totals, centres, iterations = min(runs, key=lambda run: run[0].inertia)
         self._warn_if_too_few(np.count_nonzero(totals.sizes))
         self.n_features_in_ = known.width
@@ -140,7 +181,13 @@ class KMeans(kmeans.KMeans):
         local = kmeans.KMeans(self.n_clusters, n_jobs=self.n_jobs or 1)
         local.cluster_centers_, local.n_features_in_ = self.cluster_centers_, self.n_features_in_
         blocks = row_blocks(X, "X")
-        dtype = np.int32 if method == "predict" else np.float32 if blocks.dtype == np.float32 else np.float64
+        dtype = (
+            np.int32
+            if method == "predict"
+            else np.float32
+            if blocks.dtype == np.float32
+            else np.float64
+        )
         shape = (self.n_clusters,) * (method != "predict")
         apply = delayed(partial(_locally, getattr(local, method), np.empty((0, *shape), dtype)))
         result = joined(list(map(apply, blocks.parts)), blocks.sizes, shape, dtype)

@@ -20,18 +20,27 @@ from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import split
 from nearkin.search.metrics import Metric
 
-Output = tuple[Callable[[Any], Array], tuple[int, ...], Any]  # from a block's answer; row shape; dtype
+Output = tuple[
+    Callable[[Any], Array], tuple[int, ...], Any
+]  # from a block's answer; row shape; dtype
 
 
 def _results(answers: list[Any], blocks: Blocks, outputs: list[Output], lazy: bool) -> list[Any]:
     parts = [[delayed(take)(answer) for answer in answers] for take, _, _ in outputs]
     if lazy:
-        return [joined(some, blocks.sizes, shape, dtype) for some, (_, shape, dtype) in zip(parts, outputs, strict=True)]
+        return [
+            joined(some, blocks.sizes, shape, dtype)
+            for some, (_, shape, dtype) in zip(parts, outputs, strict=True)
+        ]
     return list(map(concatenated, quietly(dask.compute, *parts)))
 
 
 def _distances(metric: Metric, answer: Answer) -> Array:
-    return metric.report(answer.distances.copy()) if metric.name == "nan_euclidean" else answer.distances
+    return (
+        metric.report(answer.distances.copy())
+        if metric.name == "nan_euclidean"
+        else answer.distances
+    )
 
 
 def _numbers(answer: Answer) -> Array:
@@ -49,7 +58,11 @@ class _Sharded(KNeighborsMixin):
         self._validate_params()
         metric, params = self._effective_metric()
         # Dask already runs a task on each of a worker's threads.
-        options = {"algorithm": self.algorithm, "leaf_size": self.leaf_size, "n_jobs": self.n_jobs or 1}
+        options = {
+            "algorithm": self.algorithm,
+            "leaf_size": self.leaf_size,
+            "n_jobs": self.n_jobs or 1,
+        }
         self._shards = ShardedIndex(X, y, metric, params, options, summarise)
         self.effective_metric_, self.effective_metric_params_ = metric, params
         self.n_samples_fit_, self.n_features_in_ = self._shards.size, self._shards.recipe.width
@@ -65,19 +78,30 @@ class _Sharded(KNeighborsMixin):
         check_fitted(self, "n_samples_fit_")
         fitted = list(getattr(self, "feature_names_in_", ()))
         if fitted and list(getattr(X, "columns", fitted)) != fitted:
-            raise ValueError(f"The feature names should match those that were passed during fit: {fitted}")
+            raise ValueError(
+                f"The feature names should match those that were passed during fit: {fitted}"
+            )
         return self._shards.recipe.resolved()
 
     def _ask(self, X: Any, k: int, outputs: list[Output]) -> list[Any]:
         if check_count(k, "n_neighbors") > self.n_samples_fit_ - (X is None):
-            raise ValueError(f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}")
+            raise ValueError(
+                f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}"
+            )
         return _results(*self._shards.nearest(X, int(k)), outputs, X is None or is_lazy(X))
 
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
         """As the local ``kneighbors``. For Dask queries, and for None, the result is lazy."""
         metric, k = self._check_queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
-        outputs: list[Output] = [(partial(_distances, metric), (k,), np.float64), (_numbers, (k,), np.int64)]
-        return tuple(self._ask(X, k, outputs)) if return_distance else self._ask(X, k, outputs[1:])[0]
+        outputs: list[Output] = [
+            (partial(_distances, metric), (k,), np.float64),
+            (_numbers, (k,), np.int64),
+        ]
+        return (
+            tuple(self._ask(X, k, outputs)) if return_distance else self._ask(X, k, outputs[1:])[0]
+        )
 
     def _nearest_now(self, X: Any, k: int | None) -> tuple[Array, Array]:
         return dask.compute(*self.kneighbors(X, k))
@@ -94,25 +118,40 @@ class NearestNeighbors(_Sharded, unsupervised.NearestNeighbors):
         """Build an index of each block, on its worker."""
         return self._fit_shards(X)
 
-    def _neighborhoods(self, X: Any, radius: Any = None, sort_results: bool = False) -> Neighborhoods:
+    def _neighborhoods(
+        self, X: Any, radius: Any = None, sort_results: bool = False
+    ) -> Neighborhoods:
         self._check_queries(X)
         parts, _ = self._shards.within(X, self.radius if radius is None else radius, sort_results)
-        distances, rows, offsets = zip(*(found for found, _ in quietly(dask.compute, *parts)), strict=True)
+        distances, rows, offsets = zip(
+            *(found for found, _ in quietly(dask.compute, *parts)), strict=True
+        )
         counts = np.concatenate([[0], *map(np.diff, offsets)])
         return Neighborhoods(np.concatenate(distances), np.concatenate(rows), np.cumsum(counts))
 
-    def radius_neighbors(self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False) -> Any:
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
         """As the local ``radius_neighbors``, for one radius. For Dask queries, and None, it is lazy."""
         if not (X is None or is_lazy(X)):
             return super().radius_neighbors(X, radius, return_distance, sort_results)
         self._check_queries(X)
         found = self._shards.within(X, self.radius if radius is None else radius, sort_results)
-        results = _results(*found, [(partial(_pieces, field), (), object) for field in (0, 1)], lazy=True)
+        results = _results(
+            *found, [(partial(_pieces, field), (), object) for field in (0, 1)], lazy=True
+        )
         return tuple(results) if return_distance else results[1]
 
 
 def _count_labels(targets: Array) -> list[tuple[Array, Array]]:
-    columns = (label_columns(check_array(column, dtype=None, ensure_2d=False, input_name="y"))[0] for column in targets.T)
+    columns = (
+        label_columns(check_array(column, dtype=None, ensure_2d=False, input_name="y"))[0]
+        for column in targets.T
+    )
     return [np.unique(column, return_counts=True) for column in columns]
 
 
@@ -120,13 +159,22 @@ def _elections(model: Any, scores: bool, answer: Answer) -> list[vote.Election]:
     metric, weights, ties, classes, class_weights = model
     ballots = _ballots(metric, weights, answer)
     return [
-        vote.elect(ballots, np.searchsorted(known, answer.targets[..., output].ravel()), class_weights[output], ties, scores)
+        vote.elect(
+            ballots,
+            np.searchsorted(known, answer.targets[..., output].ravel()),
+            class_weights[output],
+            ties,
+            scores,
+        )
         for output, known in enumerate(classes)
     ]
 
 
 def _predictions(model: Any, answer: Answer) -> Array:
-    columns = [known[election.winners] for known, election in zip(model[3], _elections(model, False, answer), strict=True)]
+    columns = [
+        known[election.winners]
+        for known, election in zip(model[3], _elections(model, False, answer), strict=True)
+    ]
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
@@ -140,25 +188,39 @@ class KNeighborsClassifier(_Sharded, classifiers.KNeighborsClassifier):
     def fit(self, X: Any, y: Any) -> Self:
         """Build an index of each block, on its worker. Only the classes and their sizes come back."""
         self._fit_shards(X, y, _count_labels)
-        self._labels = [Labels.from_counts(*map(np.concatenate, zip(*parts, strict=True))) for parts in zip(*self._shards.summaries, strict=True)]
+        self._labels = [
+            Labels.from_counts(*map(np.concatenate, zip(*parts, strict=True)))
+            for parts in zip(*self._shards.summaries, strict=True)
+        ]
         self.outputs_2d_ = len(self._labels) > 1
         self._describe_classes()
         return self
 
     def _model(self, X: Any) -> Any:
         metric = self._check_queries(X)
-        return metric, self.weights, self.ties, [labels.classes for labels in self._labels], self._class_weights
+        return (
+            metric,
+            self.weights,
+            self.ties,
+            [labels.classes for labels in self._labels],
+            self._class_weights,
+        )
 
     def predict(self, X: Any) -> Any:
         """Each query's class."""
         model = self._model(X)
         shape = (len(self._labels),) * self.outputs_2d_
-        return self._ask(X, self.n_neighbors, [(partial(_predictions, model), shape, np.result_type(*model[3]))])[0]
+        return self._ask(
+            X, self.n_neighbors, [(partial(_predictions, model), shape, np.result_type(*model[3]))]
+        )[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote."""
         model = self._model(X)
-        outputs: list[Output] = [(partial(_probabilities, model, i), (len(known),), np.float64) for i, known in enumerate(model[3])]
+        outputs: list[Output] = [
+            (partial(_probabilities, model, i), (len(known),), np.float64)
+            for i, known in enumerate(model[3])
+        ]
         return self._per_output(self._ask(X, self.n_neighbors, outputs))
 
 
@@ -177,7 +239,9 @@ class KNeighborsRegressor(_Sharded, regressors.KNeighborsRegressor):
     def fit(self, X: Any, y: Any) -> Self:
         """Build an index of each block, on its worker."""
         y = as_array(y)
-        self._targets = Values(np.zeros((1, *y.shape[1:]), y.dtype))  # for the answers' shape and type
+        self._targets = Values(
+            np.zeros((1, *y.shape[1:]), y.dtype)
+        )  # for the answers' shape and type
         return self._fit_shards(X, y, _check_values)
 
     def predict(self, X: Any) -> Any:

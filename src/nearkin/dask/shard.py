@@ -40,7 +40,9 @@ def checked(recipe: Recipe, rows: Any, name: str, first: Any) -> Array:
 
 def make_piece(recipe: Recipe, rows: Any, first: int, targets: Any) -> Piece:
     rows = checked(recipe, rows, "X", first)
-    targets = np.empty((len(rows), 0)) if targets is None else np.asarray(targets).reshape(len(rows), -1)
+    targets = (
+        np.empty((len(rows), 0)) if targets is None else np.asarray(targets).reshape(len(rows), -1)
+    )
     return Piece(rows, first + np.arange(len(rows)), targets)
 
 
@@ -62,13 +64,27 @@ class Shard:
 
 def make_shard(recipe: Recipe, pieces: list[Piece]) -> Shard:
     rows, numbers, targets = join_pieces(pieces)
-    index = Index(rows, recipe.metric, **recipe.options, **recipe.params).prepare() if len(rows) else None
-    box = np.array([[column.min(initial=np.inf), column.max(initial=-np.inf)] for column in rows.T[:BOUNDED_WIDTH]], float).T
-    return Shard(index, numbers, targets, box, int(1.35 * rows.nbytes) + 16 * len(rows) + targets.nbytes)
+    index = (
+        Index(rows, recipe.metric, **recipe.options, **recipe.params).prepare()
+        if len(rows)
+        else None
+    )
+    box = np.array(
+        [
+            [column.min(initial=np.inf), column.max(initial=-np.inf)]
+            for column in rows.T[:BOUNDED_WIDTH]
+        ],
+        float,
+    ).T
+    return Shard(
+        index, numbers, targets, box, int(1.35 * rows.nbytes) + 16 * len(rows) + targets.nbytes
+    )
 
 
 def reunite(recipe: Recipe, shards: list[Shard]) -> Shard:
-    piece = join_pieces([Piece(s.index.rows()[0], s.numbers, s.targets) for s in shards if s.index is not None])
+    piece = join_pieces(
+        [Piece(s.index.rows()[0], s.numbers, s.targets) for s in shards if s.index is not None]
+    )
     return make_shard(recipe, [piece.take(np.argsort(piece.numbers))])
 
 
@@ -98,25 +114,38 @@ def everyone(queries: Array) -> Asked:
 
 def ask(shard: Shard, asked: Asked, k: int) -> Answer:
     assert shard.index is not None
-    distances, rows = shard.index.query(asked.rows, min(k, len(shard.numbers)), max_distance=asked.radii)
+    distances, rows = shard.index.query(
+        asked.rows, min(k, len(shard.numbers)), max_distance=asked.radii
+    )
     distances[np.isnan(distances)] = np.inf  # as nan_euclidean ranks them
     numbers = shard.numbers.take(rows)
     if asked.radii is not None:
         numbers[rows < 0] = -1
     if padding := k - rows.shape[1]:
         widths = ((0, 0), (0, padding))
-        distances, numbers = np.pad(distances, widths, constant_values=np.inf), np.pad(numbers, widths, constant_values=-1)
+        distances, numbers = (
+            np.pad(distances, widths, constant_values=np.inf),
+            np.pad(numbers, widths, constant_values=-1),
+        )
         rows = np.pad(rows, widths)
     return Answer(asked.ids, distances, numbers, shard.targets.take(rows, axis=0))
 
 
 def _merge(left: Answer, right: Answer) -> Answer:
     # The lowest bit says which side a row came from, so that its targets can follow it.
-    sides = [Pairs(side.distances, np.maximum(2 * side.numbers + bit, -1)) for bit, side in enumerate((left, right))]
+    sides = [
+        Pairs(side.distances, np.maximum(2 * side.numbers + bit, -1))
+        for bit, side in enumerate((left, right))
+    ]
     distances, marked = collectors.merge(*sides)
     is_right = (marked & 1).astype(bool)
-    places = np.where(is_right, marked.shape[1] + is_right.cumsum(axis=1), (~is_right).cumsum(axis=1)) - 1
-    targets = np.take_along_axis(np.concatenate([left.targets, right.targets], axis=1), places[..., None], axis=1)
+    places = (
+        np.where(is_right, marked.shape[1] + is_right.cumsum(axis=1), (~is_right).cumsum(axis=1))
+        - 1
+    )
+    targets = np.take_along_axis(
+        np.concatenate([left.targets, right.targets], axis=1), places[..., None], axis=1
+    )
     return Answer(left.ids, distances, marked >> 1, targets)
 
 
@@ -129,12 +158,18 @@ def combine(answers: list[Answer]) -> Answer:
         is_asked[answer.ids] = True
     ids, place_of = np.flatnonzero(is_asked), np.cumsum(is_asked) - 1
     dtypes = (np.float64, np.int64, np.result_type(*(answer.targets for answer in answers)))
-    parts = [np.empty((len(ids), *part.shape[1:]), dtype) for part, dtype in zip(answers[0][1:], dtypes, strict=True)]
+    parts = [
+        np.empty((len(ids), *part.shape[1:]), dtype)
+        for part, dtype in zip(answers[0][1:], dtypes, strict=True)
+    ]
     is_filled = np.zeros(len(ids), bool)
     for answer in answers:
         places = place_of[answer.ids]
         again = np.flatnonzero(is_filled[places])
-        merged = _merge(Answer(again, *(part[places[again]] for part in parts)), Answer(*(part[again] for part in answer)))
+        merged = _merge(
+            Answer(again, *(part[places[again]] for part in parts)),
+            Answer(*(part[again] for part in answer)),
+        )
         for part, new, both in zip(parts, answer[1:], merged[1:], strict=True):
             part[places] = new
             part[places[again]] = both
@@ -156,19 +191,28 @@ def _columns(queries: Array) -> Array:
 
 def route_home(queries: Array, boxes: list[Array]) -> list[Asked]:
     """For each shard, the queries that are nearest its box."""
-    columns, homes, least = _columns(queries), np.zeros(len(queries), np.int32), np.full(len(queries), np.inf)
+    columns, homes, least = (
+        _columns(queries),
+        np.zeros(len(queries), np.int32),
+        np.full(len(queries), np.inf),
+    )
     for shard, box in enumerate(boxes):
         gaps = _gaps(columns, box)
         homes[gaps < least] = shard
         np.minimum(least, gaps, out=least)
-    return [Asked(ids := np.flatnonzero(homes == shard), queries.take(ids, axis=0), None) for shard in range(len(boxes))]
+    return [
+        Asked(ids := np.flatnonzero(homes == shard), queries.take(ids, axis=0), None)
+        for shard in range(len(boxes))
+    ]
 
 
 def route_onward(asked: Asked, answer: Answer, boxes: list[Array], home: int) -> list[Asked]:
     """For each other shard, those of one shard's queries that it could still improve."""
     columns, radii, routes = _columns(asked.rows), answer.distances[:, -1].copy(), []
     for shard, box in enumerate(boxes):
-        chosen = np.flatnonzero(_gaps(columns, box) <= radii) if shard != home else np.empty(0, np.intp)
+        chosen = (
+            np.flatnonzero(_gaps(columns, box) <= radii) if shard != home else np.empty(0, np.intp)
+        )
         routes.append(Asked(asked.ids[chosen], asked.rows[chosen], radii[chosen]))
     return routes
 
@@ -184,7 +228,9 @@ def without_own(answer: Answer, first: int) -> Answer:
     is_own = answer.numbers == first + answer.ids[:, None]
     is_own[:, -1] |= ~is_own.any(axis=1)
     count, k = is_own.shape
-    return Answer(answer.ids, *(part[~is_own].reshape(count, k - 1, *part.shape[2:]) for part in answer[1:]))
+    return Answer(
+        answer.ids, *(part[~is_own].reshape(count, k - 1, *part.shape[2:]) for part in answer[1:])
+    )
 
 
 class Within(NamedTuple):
@@ -199,17 +245,28 @@ class Within(NamedTuple):
 def ask_within(shard: Shard, queries: Array, radius: Any) -> Within:
     assert shard.index is not None
     distances, rows, offsets = shard.index.neighborhoods(queries, radius)
-    return Within(np.repeat(np.arange(len(queries)), np.diff(offsets)), distances, shard.numbers[rows], shard.targets[rows])
+    return Within(
+        np.repeat(np.arange(len(queries)), np.diff(offsets)),
+        distances,
+        shard.numbers[rows],
+        shard.targets[rows],
+    )
 
 
 def join_within(parts: list[Within]) -> Within:
     return Within(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def grouped(found: Within, queries: Array, sort_results: bool, first: int | None) -> tuple[Neighborhoods, Array]:
+def grouped(
+    found: Within, queries: Array, sort_results: bool, first: int | None
+) -> tuple[Neighborhoods, Array]:
     """With ``first``, the queries are the stored rows from there on, and each leaves itself out."""
-    order = np.lexsort((found.numbers, found.distances if sort_results else found.numbers, found.owners))
+    order = np.lexsort(
+        (found.numbers, found.distances if sort_results else found.numbers, found.owners)
+    )
     if first is not None:
         order = order[found.numbers[order] != first + found.owners[order]]
     offsets = np.searchsorted(found.owners[order], np.arange(len(queries) + 1))
-    return Neighborhoods(found.distances[order], found.numbers[order], offsets), found.targets[order]
+    return Neighborhoods(found.distances[order], found.numbers[order], offsets), found.targets[
+        order
+    ]

@@ -1,6 +1,7 @@
 """What typed cells mean: missing values, numbers as people write them, and dates."""
 
 import re
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,25 @@ import pyarrow.compute as pc
 
 from nearkin.files.table import Table
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "?", "NaN", "nan", "NULL", "null", "<NA>")
+MISSING = (
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "?",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "<NA>",
+    "N/a",
+    "Null",
+    "NAN",
+)
 # Among numbers these can mean nothing else, though they could name a category.
 _ALSO_MISSING = ("na", "None", "none", "-", "--", "–", "—", ".", "NaT", "#NULL!", "#DIV/0!")
-_UNIT = r"%|(?:US|R|A|C)?\$|[€£¥₹₩₽￥元]|USD|EUR|GBP|CHF|RMB|CNY"
+_UNIT = r"%|(?:US|R|A|C)?\$|[€£¥₹₩₽￥元]|USD|EUR|GBP|CHF|RMB|CNY|Rs\.?|kr\.?|zł|Kč|kg|km|cm|mm|ml|lbs?|°[CF]?"
 _DECORATION = rf"\s*(?:{_UNIT})\s*|^'|'$"
 _GAP = "[ '’\u00a0\u202f]"
 
@@ -23,7 +39,7 @@ def _number_pattern(point: str, group: str) -> str:
 
 
 _STYLES = {".": _number_pattern(r"\.", ","), ",": _number_pattern(",", r"\.")}
-_ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?Z?)?$"
+_ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?(?:[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?$"
 _OTHER_DATE = r"^\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?(?: .*)?$"
 _ANY_NUMBER = re.compile("|".join(_STYLES.values()), re.ASCII)
 _SECONDS_PER_DAY = 86_400
@@ -77,7 +93,9 @@ class _Survey(NamedTuple):
 class NumberReader:
     """Reads a table's number columns. A column that cannot tell its decimal mark asks the others."""
 
-    def __init__(self, table: Table, decimal: str | None) -> None:
+    def __init__(self, table: Table, decimal: str | None, usual: str | None = None) -> None:
+        """``decimal`` is what the user insists on, and ``usual`` what their other file had."""
+        self._usual = usual if usual == "," else None  # a point is assumed anyway, unless in doubt
         self.table, self.decimal = table, table.decimal or decimal
         self._insisted = None if table.decimal else decimal
         self._plain: dict[int, Any] = {}
@@ -85,7 +103,7 @@ class NumberReader:
 
     def moved_to(self, table: Table) -> "NumberReader":
         """A reader for the file's next piece, which keeps what this one has learned."""
-        reader = NumberReader(table, self._insisted)
+        reader = NumberReader(table, self._insisted, self._usual)
         reader.decimal = self.table_mark()
         return reader
 
@@ -113,6 +131,7 @@ class NumberReader:
         if column not in self._surveys:
             strings = as_strings(self.table.columns[column], MISSING + _ALSO_MISSING)
             bare = pc.replace_substring_regex(strings, _DECORATION, "")
+            bare = pc.replace_substring_regex(bare, "^-$", "0")  # an accountant's "$ -"
             bare = pc.replace_substring_regex(bare, r"^(?:\((.*)\)|−(.*))$", r"-\1\2")
             fits = {mark: _matches(bare, pattern) for mark, pattern in _STYLES.items()}
             self._surveys[column] = _Survey(bare, _flags(strings.is_valid()), fits)
@@ -150,18 +169,21 @@ class NumberReader:
             return plain
         if plain is not None and not pc.any(pc.match_substring(cells, ".")).as_py():
             return plain
-        mark = self._insisted or self._evidence(column) or self.table_mark()
-        if plain is not None and mark != ",":
+        mark = self._insisted or self._evidence(column) or self.table_mark() or self._usual
+        # Semicolons and euros come from countries that write a thousand as 1.000.
+        if plain is not None and (mark == "." or (mark is None and self.table.sep != ";")):
             return plain
         bare, known, fits = self._survey(column)
-        if mark is None and (has_comma := _matches(bare, ",") & fits["."]).any():
-            row = has_comma.argmax()
+        units = self._units(column, known & (fits["."] | fits[","]), advice)
+        mark = mark or ("." if units in ("$", "£", "¥") else None)
+        doubtful = "[.,]" if self.table.sep == ";" or units == "€" else ","
+        if mark is None and (has_mark := _matches(bare, doubtful) & fits["."]).any():
+            row = has_mark.argmax()
             raise ValueError(
-                f"{self.table.where(row, column)}: {cells[row].as_py()!r} could have a decimal comma or a "
+                f"{self.table.where(row, column)}: {cells[row].as_py()!r} could have a decimal mark or a "
                 "thousands separator; say which with --decimal , or --decimal ."
             )
         self._refuse(known & ~fits[mark or "."], column, f"is not a number{advice}")
-        self._check_one_unit(column)
         digits = pc.replace_substring_regex(bare, rf"{_GAP}|\{'.' if mark == ',' else ','}", "")
         values = (
             pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -169,16 +191,34 @@ class NumberReader:
         self._refuse(np.isinf(values), column, "is too large a number")
         return values
 
-    def _check_one_unit(self, column: int) -> None:
-        found = pc.struct_field(
-            pc.extract_regex(self.table.columns[column], f"(?P<unit>{_UNIT})"), 0
+    def _units(self, column: int, is_number: Any, advice: str) -> str | None:
+        """The column's one unit, if it has any."""
+        cells = self.table.columns[column]
+        found = pc.struct_field(pc.extract_regex(cells, f"(?P<unit>{_UNIT})"), 0)
+        if not (units := found.filter(is_number).drop_null().unique().to_pylist()):
+            return None
+        is_other = _flags(pc.not_equal(found, units[0]))
+        if units[0] == "%":  # 0.5 among percentages could be 0.5% or 50%
+            is_other |= _flags(found.is_null()) & _matches(cells, "[1-9]")
+        self._refuse(
+            is_other & is_number, column, f"is not in {units[0]}, as others there are{advice}"
         )
-        if len(units := found.drop_null().unique()) > 1:
-            self._refuse(
-                _flags(pc.equal(found, units[1])),
-                column,
-                f"is not in {units[0]}, as those above it are",
-            )
+        return units[0]
+
+    def has_percents(self, column: int) -> bool:
+        is_plain = self._as_plain(column) is not None
+        return not is_plain and bool(_matches(self.table.columns[column], "%").any())
+
+    def is_numeric(self, column: int) -> bool:
+        """Whether most cells are numbers, or there are many numbers and just a word or two."""
+        if not 0 < (share := self.share(column)) < 0.5:
+            return share > 0
+        bare, known, fits = self._survey(column)
+        is_number = fits["."] | fits[","]
+        return (
+            len(bare.filter(is_number).unique()) >= 8
+            and len(bare.filter(known & ~is_number).unique()) <= 2
+        )
 
     def _refuse(self, is_bad: Any, column: int, problem: str) -> None:
         if is_bad.any():
@@ -209,7 +249,8 @@ def _days(text: str) -> float:
     try:
         if not is_date(text):
             return np.inf
-        padded = re.sub(r"[-/](\d\d?)", lambda match: f"-{match[1]:0>2}", text.removesuffix("Z"))
-        return np.datetime64(padded, "s").astype(np.int64) / _SECONDS_PER_DAY
+        padded = re.sub(r"(?<=[-/ T])\d(?!\d)", r"0\g<0>", text).replace("/", "-")
+        moment = datetime.fromisoformat(padded)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / _SECONDS_PER_DAY
     except ValueError:
         return np.inf

@@ -14,6 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from nearkin.files.cells import is_number
 from nearkin.files.layout import Row, is_blank
+from nearkin.files.table import ReadOptions, name_key
 
 SPACES = " "
 _SEPARATORS = [",", ";", "\t", "|"]
@@ -40,55 +41,55 @@ def _numbers_per_line(lines: list[str], sep: str) -> tuple[int, float]:
     return int(np.median(numbers)), count / len(rows)
 
 
-def find_separator(lines: list[str]) -> str:
+def _library_separator(lines: list[str], options: ReadOptions) -> str:
     from clevercsv import Detector
 
-    lines = [line for line in lines[:1000] if line.strip()][:_SNIFFED_LINES]
-    if not lines:
-        return ","
     # Quoted text says nothing about the separator, and single quotes are not quotes here.
-    sample = re.sub(r'"(?:[^"]|"")*"(?=[,;\t|\r\n]|$)', "a", "".join(lines))
-    sample = "\n".join(line[:2000] for line in re.sub("['\"~\\\\]", "", sample).splitlines())[
-        :_SNIFFED_CHARACTERS
-    ]
-    # A comma that is only ever between digits, beside another separator, is part of a number.
-    others = [
-        sep
-        for sep in _SEPARATORS[1:]
-        if sum(sep in line for line in sample.splitlines()) > len(lines) / 2
-    ]
+    text = re.sub(r'"(?:[^"]|"")*"(?=[,;\t|\r\n]|$)', "a", "".join(lines))
+    cut = [line[:2000] for line in re.sub("['\"~\\\\]", "", text).splitlines()]
+    # Beside another separator, commas are more likely to be in numbers or sentences.
+    others = [sep for sep in _SEPARATORS[1:] if 2 * sum(sep in line for line in cut) > len(lines)]
+    if options.decimal == "," and '"' not in "".join(lines):
+        return (others or ["\t"])[0]
+    sample = "\n".join(cut)[:_SNIFFED_CHARACTERS]
     dialect = Detector().detect(sample, delimiters=others or _SEPARATORS, method="consistency")
     sep = (dialect and dialect.delimiter) or (others or [","])[0]
+    is_uneven = (
+        sep != "," and _numbers_per_line(lines, sep)[1] < 0.8 <= _numbers_per_line(lines, ",")[1]
+    )
+    return "," if is_uneven and "," in lines[-1] else sep
+
+
+def _is_spaced(lines: list[str], sep: str) -> bool:
+    """The library does not know runs of spaces."""
+    numbers, evenness = _numbers_per_line(lines, SPACES)
+    if len(lines[-1].split()) < 2 or evenness <= 0.7:
+        return False
+    if not any(sep in line for line in lines[-3:]):
+        return numbers > 0 or (evenness == 1 and len(lines) > 3)
+    padded = rf"{re.escape(sep)}\s|\s{re.escape(sep)}"
+    if sep != "\t" and any(re.search(padded, line.strip()) for line in lines[-3:]):
+        return False
+    is_wider = numbers > (_numbers_per_line(lines, sep)[0] if sep != "," else 0)
+    return is_wider and _splits_numbers(lines[-1], sep)
+
+
+def find_separator(lines: list[str], options: ReadOptions) -> str:
+    lines = [line for line in lines[:1000] if line.strip()][:_SNIFFED_LINES]
+    if not lines or [name_key(lines[0])] == list(map(name_key, options.expected_names)):
+        return "\t"  # one column
+    sep = _library_separator(lines, options)
     if (
-        others
-        and sep != ","
-        and _numbers_per_line(lines, sep)[1] < 0.8 <= _numbers_per_line(lines, ",")[1]
+        1 in options.expected_widths
+        and sep not in lines[-1]
+        and not all(map(is_number, lines[-1].split()))
     ):
-        sep = ","
-    # The library does not know runs of spaces.
-    (spaced, evenness), (separated, _) = (
-        _numbers_per_line(lines, SPACES),
-        _numbers_per_line(lines, sep),
-    )
-    has_spaced_cells = not any(
-        re.search(rf"{re.escape(sep)}\s|\s{re.escape(sep)}", line.strip())
-        for line in lines[-3:]
-        if sep != "\t"
-    )
-    is_wider = len(_split_plainly(lines[-1], SPACES)) > 1 and spaced > (
-        separated if sep != "," else 0
-    )
-    return (
-        SPACES
-        if is_wider and evenness > 0.7 and has_spaced_cells and _splits_numbers(lines[-1], sep)
-        else sep
-    )
+        return "\t"
+    return SPACES if _is_spaced(lines, sep) else sep
 
 
 def _splits_numbers(line: str, sep: str) -> bool:
     """Whether spaces, more than ``sep``, are what stands between this line's values."""
-    if sep not in line:
-        return True
     cells = next(_parse([line[:100_000]], sep), [])
     return any(
         not is_number(cell) and len(words := cell.split()) > 1 and all(map(is_number, words))
@@ -97,7 +98,7 @@ def _splits_numbers(line: str, sep: str) -> bool:
 
 
 class DelimitedReader:
-    def __init__(self, stream: IO[str], sep: str | None) -> None:
+    def __init__(self, stream: IO[str], options: ReadOptions) -> None:
         self._stream = stream
         self._lines = stream.readlines(_BLOCK_CHARACTERS)  # read but not yet parsed
         self._line_number = 1
@@ -105,7 +106,7 @@ class DelimitedReader:
             self._lines[0] = self._lines[0].removeprefix("\ufeff")
             if "\0" in self._lines[0] + self._lines[-1]:
                 raise UnicodeError
-        self.sep = sep or find_separator(self._lines)
+        self.sep = options.sep or find_separator(self._lines, options)
 
     def _more_lines(self) -> Iterator[str]:
         while line := self._stream.readline():

@@ -1,7 +1,10 @@
 """Finding the table in the first rows of a file: its width, any title above it, and its header."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
+
+import numpy as np
 
 from nearkin.files.cells import is_date, is_missing, is_number
 from nearkin.files.table import ReadOptions, name_key
@@ -9,6 +12,18 @@ from nearkin.files.table import ReadOptions, name_key
 Row = list[str]
 _MOST_TITLE_ROWS = 30
 _BODY_ROWS = 100
+_LONGEST_NAME = 40
+_USUAL_NAMES = {
+    "text",
+    "message",
+    "label",
+    "class",
+    "category",
+    "name",
+    "target",
+    "review",
+    "comment",
+}
 
 
 class Layout(NamedTuple):
@@ -18,7 +33,7 @@ class Layout(NamedTuple):
 
 
 def is_blank(row: Row) -> bool:
-    return not "".join(row).strip()
+    return not "".join(row).strip().removesuffix("\x1a")  # old DOS files end with Ctrl-Z
 
 
 def _filled(row: Row) -> int:
@@ -50,71 +65,122 @@ def _is_counting(row: Row) -> bool:
 
 
 def _names_values(row: Row, value_columns: list[int]) -> bool:
-    heads = [
-        row[column] for column in value_columns if column < len(row) and not is_missing(row[column])
-    ]
+    heads = [row[c].strip() for c in value_columns if c < len(row) and not is_missing(row[c])]
     words = sum(not _is_value(head) for head in heads)
+    years = [int(head) for head in heads if re.fullmatch(r"(?:19|20)\d\d", head, re.ASCII)]
+    if len(years) > 1 and words + len(years) == len(heads) and len(set(np.diff(years))) == 1:
+        return 0 < abs(years[1] - years[0]) <= 10 and (len(years) > 2 or len(heads) < len(row))
     return 2 * words > len(heads) or (2 * words == len(heads) > 2)
 
 
+def _recurs(row: Row, below: list[Row]) -> bool:
+    """Whether a word in the row comes again in its column, as a name would not."""
+    words = [
+        (c, head.strip()) for c, head in enumerate(row) if not (is_missing(head) or _is_value(head))
+    ]
+    return any(c < len(other) and other[c].strip() == word for c, word in words for other in below)
+
+
 def _names_texts(row: Row, below: list[Row]) -> bool:
-    """Among texts, a name is short and does not come again in its column."""
-    if len(set(map(name_key, row))) < len(row) - 1 or any(len(cell) > 40 for cell in row):
-        return False
-    return not any(
-        head.strip() and head.strip() == cell.strip()
-        for other in below
-        for head, cell in zip(row, other, strict=False)
-    )
+    if _USUAL_NAMES & set(map(name_key, row)):
+        return True
+    columns = [[other[c] for other in below if c < len(other)] for c in range(len(row))]
+    has_categories = any(2 * len(set(cells)) <= len(cells) for cells in columns)
+    is_name_like = has_categories or all(len(cell) <= _LONGEST_NAME for cell in row)
+    return is_name_like and len(set(map(name_key, row))) >= len(row) - 1 and not _recurs(row, below)
+
+
+def _width(rows: list[Row], body: list[Row], expected: tuple[int, ...]) -> int:
+    """The usual row's, less the separators that end every row."""
+    usual = Counter(map(len, reversed(body))).most_common(1)[0][0]
+    reach = max(_reach(row) for row in rows if len(row) == usual)
+    is_just_empty = usual in expected and (reach not in expected or len(rows) <= 3)
+    return usual if is_just_empty else reach
+
+
+def _find_start(
+    rows: list[Row], width: int, value_columns: list[int], options: ReadOptions
+) -> tuple[int, bool]:
+    """The table's first row, and whether it is a header."""
+    top, expected = rows[:_MOST_TITLE_ROWS], set(map(name_key, options.expected_names))
+    for index, row in enumerate(top if expected else ()):
+        if 2 * len(expected & set(map(name_key, row))) > min(len(expected), max(width - 1, 1)):
+            return index, True
+
+    def is_data(index: int) -> bool:
+        row = top[index]
+        if _is_value(row[0]) and not _names_values(row, value_columns):
+            return True
+        has_values = any(_is_value(row[c]) for c in value_columns if c < len(row))
+        is_like_others = has_values and not _names_values(row, value_columns)
+        return len(row) >= width and (
+            is_like_others or _recurs(row, rows[index + 1 : index + _BODY_ROWS])
+        )
+
+    wide = [
+        i
+        for i, row in enumerate(top)
+        if len(row) >= width - (width > 2) and 2 * _filled(row) > width
+    ]
+    if not value_columns:
+        start = next((i for i in wide if len(top[i]) >= width), 0)
+        below = rows[start + 1 :]
+        if len(below) > 3 and not _recurs(rows[start], below) and _names_texts(below[0], below[1:]):
+            start += len(rows[start]) != len(rows[-1]) or bool(
+                _USUAL_NAMES & set(map(name_key, below[0]))
+            )
+        is_matched = bool(options.expected_widths)  # then only its own names would be a header
+        is_named = bool(_USUAL_NAMES & set(map(name_key, rows[start])))
+        return start, is_named or (
+            not is_matched and bool(below) and _names_texts(rows[start], rows[start + 1 :])
+        )
+    data = [index for index in range(len(top)) if is_data(index)]
+    # A title may hold a year or a date, and so look like one row of data.
+    titles = {
+        index for index in data[:1] if not _is_value(top[index][0]) and _filled(top[index]) < width
+    }
+    first = next((index for index in data if index not in titles), len(top))
+    worded = [
+        index
+        for index in range(first)
+        if index not in data and _names_values(top[index], value_columns)
+    ]
+    worded = [
+        index
+        for index in worded
+        if index in wide or len(top[index]) == width > 2 == first + 1 - index
+    ]
+    if worded and (worded[-1] in wide or first == 1):
+        return max(
+            worded,
+            key=lambda index: (
+                min(_filled(top[index]), width),
+                index in wide,
+                len(top[index]) == width,
+                index,
+            ),
+        ), True
+    start = min([*data[:1], *wide[:1]], default=0)
+    return start, _is_counting(rows[start])
 
 
 def find_layout(rows: list[Row], options: ReadOptions) -> Layout:
     """``rows`` are the first that are not blank."""
     body = rows[min(len(rows) // 2, _MOST_TITLE_ROWS) :][:_BODY_ROWS]
-    usual = Counter(map(len, reversed(body))).most_common(1)[0][0]
-    width = max(_reach(row) for row in rows[len(rows) // 2 :] + body if len(row) == usual)
+    width = _width(rows, body, options.expected_widths)
     value_columns = _value_columns(body[:: len(body) * width // 20_000 + 1], width)
-    expected = set(map(name_key, options.expected_names))
-
-    def is_data(row: Row) -> bool:
-        values = sum(_is_value(row[column]) for column in value_columns if column < len(row))
-        return (
-            values > 0
-            and (values > 1 or len(row) >= width)
-            and 2 * values >= _filled(row) - (width - len(value_columns))
-        )
-
-    def is_wide(row: Row) -> bool:
-        return len(row) >= width - (width > 2) and 2 * _filled(row) > width
-
-    top = rows[:_MOST_TITLE_ROWS]
-    first_data = next(
-        (i for i, row in enumerate(top) if is_data(row) and not _names_values(row, value_columns)),
-        len(top),
-    )
-    wide = [index for index, row in enumerate(top[:first_data]) if is_wide(row)]
-    start = wide[0] if wide else first_data if first_data < len(top) else 0
-    named = [
-        i
-        for i, row in enumerate(top)
-        if 2 * len(expected & set(map(name_key, row))) > min(len(expected), width - 1) > 0
-    ]
-    worded = [index for index in wide if _names_values(rows[index], value_columns)]
-    if named or (worded and first_data < len(top)):
-        start, has_header = (
-            (named or [max(worded, key=lambda index: (_filled(rows[index]), -index))])[0],
-            True,
-        )
-    elif value_columns:
-        has_header = _is_counting(rows[start]) or _names_values(rows[start], value_columns)
-    else:
-        has_header = not expected and len(rows) > 1 and _names_texts(rows[start], rows[start + 1 :])
+    start, has_header = _find_start(rows, width, value_columns, options)
     if not (has_header if options.header is None else options.header):
         return Layout(start, None, width)
     header = [cell.strip() for cell in rows[start]]
+    if header[0].startswith("# ") or (
+        header[0] == "#" and len(header) > width
+    ):  # as NumPy writes it
+        header = [header[0][2:], *header[1:]] if header[0] != "#" else header[1:]
     if len(header) == width - 1 and _has_row_names(rows[start + 1 :]):
         header = ["", *header]  # as R writes them
-    width = _reach(header) if len(header) < width else max(width, _reach(header))
+    below = _width(rows[start + 1 :] or rows, body, ())
+    width = max(min(below, len(header)), _reach(header))
     return Layout(start, header[:width], width)
 
 

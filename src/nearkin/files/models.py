@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import tokenize
 import zipfile
 import zlib
 from typing import Any
@@ -26,7 +27,7 @@ _KINDS = {"classifier": AutoKNNClassifier, "regressor": AutoKNNRegressor}
 _MOST_EXPANSION = 200  # nearkin stores entries as they are, but a user may have zipped them again
 _DAMAGE = (
     ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, SyntaxError,
-    TypeError, ValueError, zipfile.BadZipFile, zlib.error,
+    TypeError, ValueError, tokenize.TokenError, zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
 
 
@@ -192,9 +193,10 @@ def _describes_table(table: dict[str, Any], features: int) -> bool:
         and len(table["features"]) == features
         and all(
             type(p) is int and p in places
-            for p in [table["target"], *table["features"], *table["dates"]]
+            for p in [table["target"], *table["features"], *table["dates"], *table["percents"]]
         )
         and isinstance(table["has_names"], bool)
+        and table["decimal"] in (None, ".", ",")
     )
 
 

@@ -12,15 +12,24 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearkin.files.cells import is_typed
+from nearkin.files.cells import as_strings, is_typed
 from nearkin.files.delimited import DelimitedReader
 from nearkin.files.layout import Row, find_layout, is_blank
-from nearkin.files.table import MOST_COLUMNS, ReadOptions, Table, concatenate, position_name
+from nearkin.files.table import (
+    MOST_COLUMNS,
+    ReadOptions,
+    Table,
+    concatenate,
+    counted,
+    position_name,
+)
 
 MOST_UNPACKED_BYTES = 2 << 30
 MOST_SHEET_CELLS = 100_000_000
 _FIRST_ROWS = 300
+_TOTAL = "^(?:(?:grand )?totals?|sum|合计|总计):?$"
 _CELLS_PER_PIECE = 1 << 19
 
 
@@ -35,7 +44,7 @@ def _filled(empty: Table, rows: list[Row], lines: list[int]) -> Table:
         if len(row) != width and (len(row) < width or not is_blank(row[width:])):
             raise ValueError(
                 f"{empty.source}, {empty.line_word} {line}, {position_name(min(len(row), width))}: this row "
-                f"has {len(row)} values, but the table has {width} columns"
+                f"has {counted(len(row), 'value')}, but the table has {counted(width, 'column')}"
             )
     columns = [
         pa.array(cells, pa.large_string())
@@ -70,9 +79,9 @@ def _text_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iterator
     except LookupError:
         raise ValueError(f"--encoding: there is no encoding {options.encoding!r}") from None
     try:
-        reader = DelimitedReader(stream, options.sep)
+        reader = DelimitedReader(stream, options)
         first = _first_piece(source, *reader.rows(_FIRST_ROWS), options, "line")
-        yield first
+        yield (first := replace(first, sep=reader.sep))
         while not reader.is_done:
             if block := reader.tidy_block(len(first.names)):
                 yield replace(first, columns=block[0], lines=block[1])
@@ -109,7 +118,10 @@ def _workbook_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iter
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     with _damaged(source, "an .xlsx workbook"):
-        unpacked = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
+        entries = zipfile.ZipFile(file).infolist()
+    if not any(entry.filename.lower().startswith(("xl/", "content.xml")) for entry in entries):
+        raise ValueError(f"{source} is a zip file, such as a model or .npz, and not a table")
+    unpacked = sum(entry.file_size for entry in entries)
     if unpacked > MOST_UNPACKED_BYTES:
         raise ValueError(
             f"{source} unpacks to {unpacked / 1e9:.1f} GB; the limit is 2 GB. Save it as CSV"
@@ -153,6 +165,10 @@ def _typed_piece(source: str, names: list[str] | None, columns: list[Any], first
         column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
         if pa.types.is_timestamp(column.type):
             column = column.cast(pa.timestamp("s"), safe=False)
+        if pa.types.is_nested(column.type) or "binary" in str(column.type):
+            column = pa.array(
+                [None if value is None else str(value) for value in column.to_pylist()], pa.string()
+            )
         return column if is_typed(column) else column.cast(pa.large_string()).fill_null("")
 
     try:
@@ -180,17 +196,20 @@ def _parquet_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Itera
     with _damaged(source, "a Parquet file"):
         parquet = ParquetFile(file)
         names, done = parquet.schema_arrow.names, 0
+        index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     _check_width(source, len(names))
-    yield _typed_piece(
-        source, names, [pa.array([], field.type) for field in parquet.schema_arrow], 0
-    )
+    order = sorted(
+        range(len(names)), key=lambda column: names[column] not in index
+    )  # pandas stores it last
+    names, types = [names[column] for column in order], parquet.schema_arrow.types
+    yield _typed_piece(source, names, [pa.array([], types[column]) for column in order], 0)
     batches = parquet.iter_batches(_CELLS_PER_PIECE // len(names))
     while True:
         with _damaged(source, "a Parquet file"):
             if (batch := next(batches, None)) is None:
                 return
             batch.validate(full=True)
-        yield _typed_piece(source, names, batch.columns, done)
+        yield _typed_piece(source, names, [batch.column(column) for column in order], done)
         done += len(batch)
 
 
@@ -249,4 +268,11 @@ def read_table(path: Path, options: ReadOptions) -> Table:
         raise ValueError(
             f"{table.source} has no rows below its header; if that line is data, add --no-header"
         )
+    firsts = as_strings(table.columns[0][-2:])
+    if pc.match_substring_regex(firsts, _TOTAL, ignore_case=True).fill_null(False).to_pylist() == [
+        False,
+        True,
+    ]:
+        notice = f"{table.source}: left out {table.line_word} {table.lines[-1]}, which holds totals"
+        return replace(table.take(np.arange(len(table) - 1)), notices=(*table.notices, notice))
     return table

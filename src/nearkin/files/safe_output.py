@@ -20,6 +20,10 @@ def check_output(path: Path | None, inputs: Iterable[Path | None]) -> None:
     for other in inputs:
         if other is None:
             continue
+        if str(other) == "-":
+            if path.is_file() and os.path.samestat(path.stat(), os.fstat(0)):
+                raise ValueError(f"the output {path} would replace the input; choose another name")
+            continue
         if (
             path.samefile(other)
             if path.exists() and other.exists()

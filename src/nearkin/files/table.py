@@ -19,6 +19,7 @@ class ReadOptions:
     sheet: str | None = None
     names: list[str] | None = None  # for the columns, in order
     expected_names: list[str] = field(default_factory=list)  # a row that has these is the header
+    expected_widths: tuple[int, ...] = ()  # of a file that is matched to another
 
 
 def name_key(name: str) -> str:
@@ -43,6 +44,7 @@ class Table:
     notices: tuple[str, ...] = ()
     line_word: str = "line"
     decimal: str | None = None  # where the format settles it
+    sep: str | None = None
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import Interval
 
 from nearkin.learn import vote
@@ -62,7 +63,7 @@ class _ChoosesK(KNeighborsMixin):
             yield plain.fit(X, y), X, y, True
             return
         for train, test in check_cv(self.cv, y, classifier=is_classifier(self)).split(X, y, groups):
-            rows, tested = X[train], X[test]
+            rows, tested = _safe_indexing(X, train), _safe_indexing(X, test)
             if self.metric == "precomputed":
                 rows, tested = rows[:, train], tested[:, train]
             yield copy.copy(plain).fit(rows, y[train]), tested, y[test], False
@@ -92,7 +93,7 @@ class _ChoosesK(KNeighborsMixin):
                 winners = model._elect(by_k[weights](k), scores=False)[0].winners
                 scores[index] = np.average(winners == codes, weights=importance)
             elif k <= room:
-                scores[index] = scorer(replaying(model, X, by_k[weights](k), weights), X, y)
+                scores[index] = scorer(replaying(model, X, by_k[weights](k), weights, is_own), X, y)
         return scores
 
     def _weightings(self) -> list[Any]:
@@ -110,13 +111,21 @@ class _ChoosesK(KNeighborsMixin):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score every candidate, then fit all the rows with the best. ``groups`` goes to ``cv``."""
         self._validate_params()
-        X, y = self._validated(X, y, reset=True)
+        given, (X, y) = X, self._validated(X, y, reset=True)
         self._fit_valid(X, y)
         y = y.ravel() if is_classifier(self) and y.shape[1:] == (1,) else y
+        keeps_frame = callable(self.scoring) and hasattr(
+            given, "columns"
+        )  # a scorer may use its names
         grid = [
             (k, weights) for k in self._candidates(X.shape[0]) for weights in self._weightings()
         ]
-        scores = np.array([self._score_fold(grid, *fold) for fold in self._folds(X, y, groups)])
+        scores = np.array(
+            [
+                self._score_fold(grid, *fold)
+                for fold in self._folds(given if keeps_frame else X, y, groups)
+            ]
+        )
         means, ks = scores.mean(axis=0), np.array([k for k, _ in grid])
         if np.isnan(means).all():
             raise ValueError(

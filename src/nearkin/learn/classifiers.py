@@ -39,12 +39,22 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
         self._validate_params()
         return self._fit_valid(*self._validated(X, y, reset=True))
 
-    def _fit_valid(self, X: Any, y: Any) -> Self:
+    def _fit_valid(self, X: Any, y: Any, classes: Any = None) -> Self:
+        vars(self).pop("n_samples_fit_", None)  # a failure must not leave old rows with new labels
         columns, self.outputs_2d_ = label_columns(y)
         self._labels = [Labels(column) for column in columns.T]
-        self._describe_classes()
+        self._declare(classes)
         self._fit_rows(X)
         return self
+
+    def _declare(self, classes: Any) -> None:
+        if classes is not None:
+            for labels, declared in zip(
+                self._labels, classes if self.outputs_2d_ else [classes], strict=True
+            ):
+                labels.check_like(np.asarray(declared))
+                labels.include(np.asarray(declared))
+        self._describe_classes()
 
     def _describe_classes(self) -> None:
         classes = [labels.classes for labels in self._labels]
@@ -142,28 +152,20 @@ class KNeighborsClassifier(KNeighborsVoter):
 
         New classes may come at any time; ``classes`` only declares some before their rows do.
         """
-        is_first = "n_samples_fit_" not in vars(self)
-        if is_first:
-            self.fit(X, y)
-        else:
-            X, y = self._validated(X, y)
-            columns = label_columns(y)[0].T
-            if len(columns) != len(self._labels):
-                raise ValueError(
-                    f"y has {len(columns)} outputs, but had {len(self._labels)} before"
-                )
-            for labels, column in zip(self._labels, columns, strict=True):
-                labels.check_like(column)
-            self._add_rows(X)
-            for labels, column in zip(self._labels, columns, strict=True):
-                labels.append(column)
-        if classes is not None:
-            for labels, declared in zip(
-                self._labels, classes if self.outputs_2d_ else [classes], strict=True
-            ):
-                labels.check_like(np.asarray(declared))
-                labels.include(np.asarray(declared))
-        self._describe_classes()
+        if "n_samples_fit_" not in vars(self):
+            self._validate_params()
+            X, y = self._validated(X, y, reset=True)
+            return self._fit_valid(X, y, classes)
+        X, y = self._validated(X, y)
+        columns = label_columns(y)[0].T
+        if len(columns) != len(self._labels):
+            raise ValueError(f"y has {len(columns)} outputs, but had {len(self._labels)} before")
+        for labels, column in zip(self._labels, columns, strict=True):
+            labels.check_like(column)
+        self._add_rows(X)
+        for labels, column in zip(self._labels, columns, strict=True):
+            labels.append(column)
+        self._declare(classes)
         return self
 
 

@@ -19,6 +19,18 @@ from nearkin.search.threads import blocks
 _HART_BLOCK = 512
 
 
+def unopposed(index: Index, labels: Labels, class_weights: Array, k: int) -> Array:
+    """Whether no other class outvotes each row's own among its k nearest other rows."""
+    distances, rows = index.query(None, k)
+    ballots, votes = vote.nearest_ballots(distances, rows, "uniform"), labels.codes[rows]
+    winners = vote.elect(ballots, labels.codes, np.maximum(class_weights, 1e-300)).winners
+    own, best = (
+        (votes == side[:, None]).sum(axis=1) * class_weights[side]
+        for side in (labels.codes, winners)
+    )
+    return own >= best
+
+
 class _Sampler(NeighborsBase):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -96,15 +108,7 @@ class WilsonEditor(_Sampler):
             raise ValueError(
                 f"n_neighbors={self.n_neighbors} needs more rows than n_samples={X.shape[0]}"
             )
-        distances, rows = self._new_index(X).query(None, self.n_neighbors)
-        ballots = vote.nearest_ballots(distances, rows, "uniform")
-        winners, votes = (
-            vote.elect(ballots, labels.codes, labels.weights(None)).winners,
-            labels.codes[rows],
-        )
-        return (votes == labels.codes[:, None]).sum(axis=1) == (votes == winners[:, None]).sum(
-            axis=1
-        )
+        return unopposed(self._new_index(X), labels, labels.weights(None), self.n_neighbors)
 
 
 class _NearestKept:

@@ -27,6 +27,7 @@ class RegressorBase(RegressorMixin, NeighborsBase):
         return self._fit_valid(*self._validated(X, y, reset=True))
 
     def _fit_valid(self, X: Any, y: Any) -> Self:
+        vars(self).pop("n_samples_fit_", None)  # a failure must not leave old rows with new targets
         self._targets = Values(y)
         self._fit_rows(X)
         return self
@@ -84,7 +85,7 @@ class KNeighborsRegressor(KNeighborsAverager):
         X, y = self._validated(X, y)
         table = self._targets.check_like(y)
         self._add_rows(X)
-        self._targets.append(table)
+        self._targets.append(table, y.dtype)
         return self
 
 

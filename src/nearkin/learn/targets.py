@@ -123,7 +123,8 @@ class Values:
             )
         return table
 
-    def append(self, table: Array) -> None:
+    def append(self, table: Array, dtype: Any) -> None:
+        self.dtype = self.dtype if dtype == np.float32 else np.dtype(np.float64)
         self._values = _appended(self._values, self._size, table)
         self._size += len(table)
 

@@ -138,7 +138,11 @@ def elect(
     winners = np.empty(count(ballots), np.int64)
     tally = np.zeros((len(winners) if scores else 1, len(class_weights)))
     votes.elect(ballots, labels, class_weights, ties == "nearest", tally, winners)
-    if len(ballots.weights) or not class_weights.all():
+    if not class_weights.all() and (winners < 0).any():
+        raise ValueError(
+            "class_weight is 0 for all the neighbours of some query; use a small weight instead"
+        )
+    if len(ballots.weights):
         _check_weighty(ballots, winners < 0)
     if scores and ties == "nearest":
         # The least nudge makes the winner of a tie the most probable class too.

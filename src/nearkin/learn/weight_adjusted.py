@@ -193,7 +193,9 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
         )
         if not is_sparse:
             spreads = X.std(axis=0)
-            weights = np.divide(weights, spreads, out=np.zeros_like(weights), where=spreads > 0)
+            weights = np.divide(
+                weights, spreads, out=np.zeros_like(weights), where=np.ptp(X, axis=0) > 0
+            )
         anchors = np.sort(check_random_state(self.random_state).permutation(len(y))[:_MOST_ANCHORS])
         features = np.argsort(-information, kind="stable")[:_MOST_ADJUSTED]
         self.n_iter_ = 0

@@ -8,12 +8,30 @@ from nearkin.extras import require
 
 require("plot", "matplotlib", "graphviz", "jinja2")
 
-from nearkin.plot.charts import cluster_scores, confusion, error_by_k, feature_weights, predicted_and_actual
+from nearkin.plot.charts import (
+    cluster_scores,
+    confusion,
+    error_by_k,
+    feature_weights,
+    predicted_and_actual,
+)
 from nearkin.plot.graph import tree_dot, tree_graph
 from nearkin.plot.points import clusters, decision_regions, neighbors, samples
 from nearkin.plot.trees import cells, partition, search_animation
 
 __all__ = [
-    "cells", "cluster_scores", "clusters", "confusion", "decision_regions", "error_by_k", "feature_weights",
-    "neighbors", "partition", "predicted_and_actual", "samples", "search_animation", "tree_dot", "tree_graph",
+    "cells",
+    "cluster_scores",
+    "clusters",
+    "confusion",
+    "decision_regions",
+    "error_by_k",
+    "feature_weights",
+    "neighbors",
+    "partition",
+    "predicted_and_actual",
+    "samples",
+    "search_animation",
+    "tree_dot",
+    "tree_graph",
 ]

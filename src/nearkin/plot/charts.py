@@ -30,7 +30,10 @@ def error_by_k(model: Any, ax: Any = None) -> Any:
     """The cross-validated error, or other score, of a fitted ``KNeighborsClassifierCV`` or regressor."""
     ax, results = style.axes(ax), model.cv_results_
     is_error = is_classifier(model) and model.scoring in (None, "accuracy")
-    ks, values = results["param_n_neighbors"], 1 - results["mean_test_score"] if is_error else results["mean_test_score"]
+    ks, values = (
+        results["param_n_neighbors"],
+        1 - results["mean_test_score"] if is_error else results["mean_test_score"],
+    )
     weightings, lines = list(dict.fromkeys(results["param_weights"])), []
     for index, weights in enumerate(weightings):
         chosen = np.flatnonzero([one == weights for one in results["param_weights"]])
@@ -40,7 +43,11 @@ def error_by_k(model: Any, ax: Any = None) -> Any:
         style.legend(ax, lines, [getattr(weights, "__name__", weights) for weights in weightings])
     ax.axvline(model.n_neighbors_, color=style.GREY, linestyle="--")
     score = model.scoring if isinstance(model.scoring, str) else "score" if model.scoring else "R²"
-    ax.set(xlabel="k", ylabel="error rate" if is_error else score, title=f"Best: k = {model.n_neighbors_}")
+    ax.set(
+        xlabel="k",
+        ylabel="error rate" if is_error else score,
+        title=f"Best: k = {model.n_neighbors_}",
+    )
     return ax
 
 
@@ -50,17 +57,34 @@ def confusion(actual: Any, predicted: Any, ax: Any = None) -> Any:
     Of more than 40 classes, the commonest are shown.
     """
     ax = style.axes(ax)
-    classes, codes, sizes = np.unique(np.concatenate([actual, predicted]), return_inverse=True, return_counts=True)
-    shown, places = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CONFUSED]), np.full(len(classes), -1)
+    classes, codes, sizes = np.unique(
+        np.concatenate([actual, predicted]), return_inverse=True, return_counts=True
+    )
+    shown, places = (
+        np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CONFUSED]),
+        np.full(len(classes), -1),
+    )
     places[shown] = np.arange(len(shown))
     rows, columns = places[codes].reshape(2, -1)
     counts = np.zeros((len(shown), len(shown)), int)
-    np.add.at(counts, (rows[(rows >= 0) & (columns >= 0)], columns[(rows >= 0) & (columns >= 0)]), 1)
+    np.add.at(
+        counts, (rows[(rows >= 0) & (columns >= 0)], columns[(rows >= 0) & (columns >= 0)]), 1
+    )
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     ax.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # the root shows rare mistakes
     for (row, column), count in np.ndenumerate(counts) if len(shown) <= _MOST_COUNTED else ():
-        ax.text(column, row, f"{count:,}", ha="center", va="center", color="white" if shares[row, column] > 0.35 else style.INK)
-    labels, text = list(map(style.short, classes[shown])), {**style.plain(), "fontsize": 10 if len(shown) <= _MOST_COUNTED else 7}
+        ax.text(
+            column,
+            row,
+            f"{count:,}",
+            ha="center",
+            va="center",
+            color="white" if shares[row, column] > 0.35 else style.INK,
+        )
+    labels, text = (
+        list(map(style.short, classes[shown])),
+        {**style.plain(), "fontsize": 10 if len(shown) <= _MOST_COUNTED else 7},
+    )
     slant = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 40 else {}
     ax.set_xticks(range(len(labels)), labels, **text, **slant)
     ax.set_yticks(range(len(labels)), labels, **text)
@@ -72,7 +96,15 @@ def predicted_and_actual(actual: Any, predicted: Any, ax: Any = None) -> Any:
     """A regression's answers against the truth."""
     ax, step = style.axes(ax), len(actual) // _MOST_DOTS + 1
     actual, predicted = np.asarray(actual)[::step], np.asarray(predicted)[::step]
-    ax.scatter(actual, predicted, s=10, alpha=0.5, linewidths=0, color=style.BLUE, rasterized=len(actual) > 1000)
+    ax.scatter(
+        actual,
+        predicted,
+        s=10,
+        alpha=0.5,
+        linewidths=0,
+        color=style.BLUE,
+        rasterized=len(actual) > 1000,
+    )
     ax.axline((actual.mean(), actual.mean()), slope=1, color=style.GREY, linestyle="--")
     ax.set(xlabel="actual", ylabel="predicted")
     return ax
@@ -85,7 +117,9 @@ def feature_weights(model: Any, names: Any = None, ax: Any = None) -> Any:
         names = getattr(model, "feature_names_in_", [f"x{index}" for index in range(len(weights))])
     shown = np.argsort(-weights, kind="stable")[:_MOST_BARS][::-1]
     ax.barh(range(len(shown)), weights[shown], color=style.BLUE)
-    ax.set_yticks(range(len(shown)), [style.short(names[index]) for index in shown], **style.plain())
+    ax.set_yticks(
+        range(len(shown)), [style.short(names[index]) for index in shown], **style.plain()
+    )
     ax.set_xlabel("weight")
     return ax
 
@@ -106,9 +140,21 @@ def cluster_scores(choice: Any, method: str | None = None, ax: Any = None) -> An
             values = (values - np.nanmin(values)) / (np.nanmax(values) - np.nanmin(values) or 1)
         lines.append(_curve(ax, ks, values, index + (index == 6)))  # yellow is too faint for a line
         is_picked = ks == choice.picks.get(name, choice.picks["elbow"])
-        ax.scatter(ks[is_picked], values[is_picked], s=140, facecolors="none", edgecolors=lines[-1].get_color())
+        ax.scatter(
+            ks[is_picked],
+            values[is_picked],
+            s=140,
+            facecolors="none",
+            edgecolors=lines[-1].get_color(),
+        )
     if not method:
-        style.legend(ax, lines, [_SCORE_NAMES[name].partition(" (")[0].partition(":")[0] for name in choice.picks])
+        style.legend(
+            ax,
+            lines,
+            [_SCORE_NAMES[name].partition(" (")[0].partition(":")[0] for name in choice.picks],
+        )
     ax.axvline(choice.best, color=style.GREY, linestyle="--")
-    ax.set(xlabel="clusters", ylabel=_SCORE_NAMES[method] if method else "score, from worst to best")
+    ax.set(
+        xlabel="clusters", ylabel=_SCORE_NAMES[method] if method else "score, from worst to best"
+    )
     return ax

@@ -27,21 +27,36 @@ class _Graph(graphviz.Digraph):
         return self._run("pipe", *args, **options)
 
 
-def tree_graph(tree: TextbookKDTree, query: Any = None, k: int = 1, names: Any = None) -> graphviz.Digraph:
+def tree_graph(
+    tree: TextbookKDTree, query: Any = None, k: int = 1, names: Any = None
+) -> graphviz.Digraph:
     """The top seven levels of a tree, with ``names`` for its axes if given.
 
     With a query, the nodes that its search visits are blue, and its neighbours green.
     """
     search = None if query is None else tree.nearest(query, k)
-    fills = {step.node: SKY for step in search.steps} | dict.fromkeys(search.indices.tolist(), GREEN) if search else {}
-    graph = _Graph(node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "white", "fontname": "Helvetica"})
+    fills = (
+        {step.node: SKY for step in search.steps} | dict.fromkeys(search.indices.tolist(), GREEN)
+        if search
+        else {}
+    )
+    graph = _Graph(
+        node_attr={
+            "shape": "box",
+            "style": "rounded,filled",
+            "fillcolor": "white",
+            "fontname": "Helvetica",
+        }
+    )
     graph.attr(ordering="out")
     level = [tree.root]
     for depth in range(_MOST_LEVELS):
         for node in level:
             axis = tree.axes[node]
             name = graphviz.escape(str(tree.axis_name(axis) if names is None else names[axis]))
-            label = f"{node}: {point_text(tree.points[node])}" + f"\\nsplits {name}" * bool(tree.children(node))
+            label = f"{node}: {point_text(tree.points[node])}" + f"\\nsplits {name}" * bool(
+                tree.children(node)
+            )
             graph.node(str(node), graphviz.nohtml(label), fillcolor=fills.get(node, "white"))
             for child, side in ((tree.left[node], "≤"), (tree.right[node], "≥")):
                 if child != NO_NODE:

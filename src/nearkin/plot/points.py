@@ -26,7 +26,11 @@ def _plane(X: Any, names: Any = None) -> _Plane:
     names = list(getattr(X, "columns", ["x", "y"]) if names is None else names)
     if rows.shape[1] <= 2:
         padding = ((0, 0), (0, 2 - rows.shape[1]))
-        return _Plane(np.pad(rows, padding), [*names[: rows.shape[1]], ""][:2], lambda more: np.pad(np.asarray(more, float), padding))
+        return _Plane(
+            np.pad(rows, padding),
+            [*names[: rows.shape[1]], ""][:2],
+            lambda more: np.pad(np.asarray(more, float), padding),
+        )
     from sklearn.utils.extmath import randomized_svd
 
     sample = rows[:: len(rows) // _MOST_DOTS + 1]
@@ -48,12 +52,21 @@ def _is_amount(y: Array) -> bool:
 def _scatter(ax: Any, plane: _Plane, y: Any, classes: Any = None) -> None:
     y, count = np.asarray(y), len(plane.points)
     if y.shape != (count,):
-        raise ValueError(f"there must be one label for each of the {count} rows, got shape {y.shape}")
+        raise ValueError(
+            f"there must be one label for each of the {count} rows, got shape {y.shape}"
+        )
     order = np.random.default_rng(0).permutation(count)
-    dots = {"s": np.clip(12_000 / min(count, _MOST_DOTS), 3, 26), "linewidths": 0, "alpha": 0.8, "rasterized": count > 1000}
+    dots = {
+        "s": np.clip(12_000 / min(count, _MOST_DOTS), 3, 26),
+        "linewidths": 0,
+        "alpha": 0.8,
+        "rasterized": count > 1000,
+    }
     if classes is None and _is_amount(y):
         shown = order[:_MOST_DOTS]
-        ax.figure.colorbar(ax.scatter(*plane.points[shown].T, c=y[shown], cmap="viridis", **dots), ax=ax)
+        ax.figure.colorbar(
+            ax.scatter(*plane.points[shown].T, c=y[shown], cmap="viridis", **dots), ax=ax
+        )
     else:
         classes, handles = np.unique(y) if classes is None else classes, []
         codes = np.searchsorted(classes, y)[order]
@@ -61,7 +74,14 @@ def _scatter(ax: Any, plane: _Plane, y: Any, classes: Any = None) -> None:
             members = order[codes == code]
             # Each class is thinned alike, but a rare one keeps enough rows to be seen.
             shown = members[: max(len(members) * _MOST_DOTS // count, 50)]
-            handles.append(ax.scatter(*plane.points[shown].T, **style.look(code), **dots, zorder=2 - len(members) / count))
+            handles.append(
+                ax.scatter(
+                    *plane.points[shown].T,
+                    **style.look(code),
+                    **dots,
+                    zorder=2 - len(members) / count,
+                )
+            )
         if len(classes) <= _MOST_CLASSES:
             style.legend(ax, handles, list(classes))
             for handle in ax.get_legend().legend_handles:
@@ -82,21 +102,36 @@ def _like(X: Any, rows: Array) -> Any:
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return rows
-    return nw.from_dict(dict(zip(frame.columns, rows.T, strict=True)), backend=frame.implementation).to_native()
+    return nw.from_dict(
+        dict(zip(frame.columns, rows.T, strict=True)), backend=frame.implementation
+    ).to_native()
 
 
 def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     """What a model that was fitted to two columns predicts all over the plane, under its rows."""
     if np.shape(X)[1:] != (2,):
-        raise ValueError(f"decision regions need a model of 2 columns, and X has shape {np.shape(X)}")
+        raise ValueError(
+            f"decision regions need a model of 2 columns, and X has shape {np.shape(X)}"
+        )
     ax, plane = style.axes(ax), _plane(X)
     low, high = np.nanmin(plane.points, axis=0), np.nanmax(plane.points, axis=0)
     margin = np.where(high > low, 0.05 * (high - low), 1)
     xs, ys = np.linspace(low - margin, high + margin, _GRID).T
-    predicted = model.predict(_like(X, np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2))).reshape(_GRID, _GRID)
+    predicted = model.predict(
+        _like(X, np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2))
+    ).reshape(_GRID, _GRID)
     if (classes := getattr(model, "classes_", None)) is not None:
-        predicted = to_rgba_array(style.COLORS)[np.searchsorted(classes, predicted) % len(style.COLORS)]
-    ax.imshow(predicted, extent=(xs[0], xs[-1], ys[0], ys[-1]), origin="lower", aspect="auto", alpha=0.25, interpolation="nearest")
+        predicted = to_rgba_array(style.COLORS)[
+            np.searchsorted(classes, predicted) % len(style.COLORS)
+        ]
+    ax.imshow(
+        predicted,
+        extent=(xs[0], xs[-1], ys[0], ys[-1]),
+        origin="lower",
+        aspect="auto",
+        alpha=0.25,
+        interpolation="nearest",
+    )
     _scatter(ax, plane, y, classes)
     return ax
 
@@ -105,15 +140,27 @@ def neighbors(model: Any, X: Any, y: Any, query: Any, ax: Any = None) -> Any:
     """One query, joined to the neighbours that a model fitted to ``X`` and ``y`` asks."""
     ax, plane, row = style.axes(ax), _plane(X), np.asarray(query, float).reshape(1, -1)
     asked = _like(X, row)
-    found = (model.explain(asked).indices if hasattr(model, "explain") else model.kneighbors(asked)[1])[0]
+    found = (
+        model.explain(asked).indices if hasattr(model, "explain") else model.kneighbors(asked)[1]
+    )[0]
     _scatter(ax, plane, y)
     centre = plane.place(row)[0]
-    ax.add_collection(LineCollection([[centre, point] for point in plane.points[found]], colors=style.INK, linewidths=0.8, gid="links"))
+    ax.add_collection(
+        LineCollection(
+            [[centre, point] for point in plane.points[found]],
+            colors=style.INK,
+            linewidths=0.8,
+            gid="links",
+        )
+    )
     ax.scatter(*plane.points[found].T, s=90, facecolors="none", edgecolors=style.INK, zorder=3)
     ax.scatter(*centre, s=170, marker="*", color=style.RED, edgecolors="white", zorder=4)
     if hasattr(model, "predict"):
         answer = model.predict(asked)[0]
-        ax.set_title(f"Predicted: {style.short(f'{answer:.4g}' if isinstance(answer, float) else answer)}", **style.plain())
+        ax.set_title(
+            f"Predicted: {style.short(f'{answer:.4g}' if isinstance(answer, float) else answer)}",
+            **style.plain(),
+        )
     return ax
 
 
@@ -124,5 +171,13 @@ def clusters(X: Any, labels: Any, centers: Any = None, ax: Any = None, *, names:
     ax, plane = style.axes(ax), _plane(X, names)
     _scatter(ax, plane, labels)
     if centers is not None:
-        ax.scatter(*plane.place(centers).T, s=130, marker="X", color=style.INK, edgecolors="white", zorder=4, gid="centers")
+        ax.scatter(
+            *plane.place(centers).T,
+            s=130,
+            marker="X",
+            color=style.INK,
+            edgecolors="white",
+            zorder=4,
+            gid="centers",
+        )
     return ax

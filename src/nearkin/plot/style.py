@@ -40,7 +40,11 @@ def _chinese_fonts() -> list[str]:
 
 def plain() -> dict[str, Any]:
     """Text properties for what users wrote: never mathematics or TeX, and legible in Chinese."""
-    return {"parse_math": False, "usetex": False, "fontfamily": [*rcParams["font.family"], *_chinese_fonts()]}
+    return {
+        "parse_math": False,
+        "usetex": False,
+        "fontfamily": [*rcParams["font.family"], *_chinese_fonts()],
+    }
 
 
 def short(label: Any) -> str:
@@ -50,6 +54,13 @@ def short(label: Any) -> str:
 
 def legend(ax: Any, handles: list[Any], labels: list[Any]) -> None:
     # The labels are set afterwards, since Matplotlib hides any that starts with an underscore.
-    box = ax.legend(handles, ["x"] * len(handles), loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=1 + len(handles) // 16)
+    box = ax.legend(
+        handles,
+        ["x"] * len(handles),
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        ncols=1 + len(handles) // 16,
+    )
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=short(label), **plain())

@@ -22,7 +22,9 @@ MOST_FRAMES = 60
 def _frame(tree: TextbookKDTree, search: Search | None) -> Array:
     """The corners of the drawing, as [low, high]."""
     if tree.points.shape[1] != 2:
-        raise ValueError(f"only a tree of 2 columns can be drawn, and this has {tree.points.shape[1]}")
+        raise ValueError(
+            f"only a tree of 2 columns can be drawn, and this has {tree.points.shape[1]}"
+        )
     corners = [tree.points.min(axis=0), tree.points.max(axis=0)]
     if search is not None:
         corners += [search.query - search.distances[-1], search.query + search.distances[-1]]
@@ -41,7 +43,13 @@ def _child_cells(tree: TextbookKDTree, node: int, cell: Array) -> Iterator[tuple
 
 def _dots(ax: Any, points: Array) -> None:
     shown = points[:: len(points) // _MOST_DOTS + 1]
-    ax.scatter(*shown.T, s=np.clip(2000 / len(shown), 1, 28), color=INK if len(shown) < 300 else GREY, linewidths=0, zorder=2.5 if len(shown) < 300 else 1)
+    ax.scatter(
+        *shown.T,
+        s=np.clip(2000 / len(shown), 1, 28),
+        color=INK if len(shown) < 300 else GREY,
+        linewidths=0,
+        zorder=2.5 if len(shown) < 300 else 1,
+    )
 
 
 def _draw_splits(ax: Any, tree: TextbookKDTree, frame: Array) -> None:
@@ -61,19 +69,43 @@ def _draw_splits(ax: Any, tree: TextbookKDTree, frame: Array) -> None:
     ax.set(xlim=frame[:, 0], ylim=frame[:, 1], aspect="equal", xlabel="x", ylabel="y")
 
 
-def _draw_search(ax: Any, tree: TextbookKDTree, search: Search, steps: list[Step], frame: Array) -> list[Any]:
+def _draw_search(
+    ax: Any, tree: TextbookKDTree, search: Search, steps: list[Step], frame: Array
+) -> list[Any]:
     """The state after these steps. Returns what was drawn."""
     known, drawn, last = {tree.root: frame}, [], steps[-1]
     for step in steps:
         known.update(_child_cells(tree, step.node, known[step.node]))
         if step.action == "prune":
             low, high = known[tree.far_child(step.node, search.query)]
-            drawn.append(ax.add_patch(Rectangle(low, *(high - low), color=GREY, alpha=0.35, linewidth=0, gid="pruned")))
+            drawn.append(
+                ax.add_patch(
+                    Rectangle(low, *(high - low), color=GREY, alpha=0.35, linewidth=0, gid="pruned")
+                )
+            )
     if last.best_distance < np.inf:
-        circle = Circle(tuple(search.query), last.best_distance, fill=False, color=RED, linestyle="--", gid="radius", zorder=3)
+        circle = Circle(
+            tuple(search.query),
+            last.best_distance,
+            fill=False,
+            color=RED,
+            linestyle="--",
+            gid="radius",
+            zorder=3,
+        )
         drawn.append(ax.add_patch(circle))
     best = tree.points[list(last.best_indices)]
-    drawn.append(ax.scatter(*best.T, s=130, facecolors="none", edgecolors=GREEN, linewidths=2, zorder=4, gid="neighbors"))
+    drawn.append(
+        ax.scatter(
+            *best.T,
+            s=130,
+            facecolors="none",
+            edgecolors=GREEN,
+            linewidths=2,
+            zorder=4,
+            gid="neighbors",
+        )
+    )
     return [*drawn, ax.scatter(*search.query, s=150, marker="*", color=RED, zorder=5)]
 
 
@@ -103,8 +135,21 @@ def search_animation(tree: TextbookKDTree, query: Any, k: int = 1, ax: Any = Non
             drawn.pop().remove()
         step = search.steps[count - 1]
         drawn.extend(_draw_search(ax, tree, search, search.steps[:count], frame))
-        drawn.append(ax.scatter(*tree.points[step.node], s=260, marker="s", facecolors="none", edgecolors=INK, zorder=6))
-        ax.set_title(f"Step {count} of {len(search.steps)}: " + " ".join(tree.describe(step).split()).replace(": ", "\n"), fontsize=10)
+        drawn.append(
+            ax.scatter(
+                *tree.points[step.node],
+                s=260,
+                marker="s",
+                facecolors="none",
+                edgecolors=INK,
+                zorder=6,
+            )
+        )
+        ax.set_title(
+            f"Step {count} of {len(search.steps)}: "
+            + " ".join(tree.describe(step).split()).replace(": ", "\n"),
+            fontsize=10,
+        )
         return drawn
 
     counts = np.unique(np.linspace(1, len(search.steps), MOST_FRAMES).round().astype(int)).tolist()
@@ -114,22 +159,37 @@ def search_animation(tree: TextbookKDTree, query: Any, k: int = 1, ax: Any = Non
 def cells(tree: Index, ax: Any = None) -> Any:
     """The boxes of a 2-D ``KDTree`` or the balls of a ``BallTree``: its leaves, or upper levels of many."""
     engines = tree.engines()
-    drawable = [e for e in engines if isinstance(e, TreeEngine) and e.has_lookup and e.tree.width == 2]
-    if len(drawable) < max(len(engines), 1) or any(e.shape == "ball" and e.norm != "l2" for e in drawable):
+    drawable = [
+        e for e in engines if isinstance(e, TreeEngine) and e.has_lookup and e.tree.width == 2
+    ]
+    if len(drawable) < max(len(engines), 1) or any(
+        e.shape == "ball" and e.norm != "l2" for e in drawable
+    ):
         raise ValueError("cells draws a KDTree, or a Euclidean BallTree, of 2 columns")
     ax, shapes = axes(ax), list[Any]()
     for engine in drawable:
         children, bounds = engine.tree.links[:, CHILD], engine.tree.bounds
         slots = [(0, lane) for lane in np.flatnonzero(children[0])]
         while any(children[slot] > 0 for slot in slots):
-            below = [[(children[s], lane) for lane in np.flatnonzero(children[children[s]])] if children[s] > 0 else [s] for s in slots]
+            below = [
+                [(children[s], lane) for lane in np.flatnonzero(children[children[s]])]
+                if children[s] > 0
+                else [s]
+                for s in slots
+            ]
             if sum(map(len, below)) > _MOST_SHAPES:
                 break
             slots = [slot for group in below for slot in group]
         for x, y, a, b in (bounds[node, :, lane].tolist() for node, lane in slots):
-            shapes.append(Rectangle((x, y), a - x, b - y) if engine.shape == "box" else Circle((x, y), a))
+            shapes.append(
+                Rectangle((x, y), a - x, b - y) if engine.shape == "box" else Circle((x, y), a)
+            )
         _dots(ax, engine.stored)
-    ax.add_collection(PatchCollection(shapes, facecolors=(BLUE, 0.06), edgecolors=BLUE, linewidths=0.7, gid="cells"))
+    ax.add_collection(
+        PatchCollection(
+            shapes, facecolors=(BLUE, 0.06), edgecolors=BLUE, linewidths=0.7, gid="cells"
+        )
+    )
     ax.set(aspect="equal", xlabel="x", ylabel="y")
     ax.autoscale_view()
     return ax

@@ -113,21 +113,31 @@ class TextbookKDTree:
                 axes = _most_varied(self.points[orders[0, places]], sizes)
             middles = (starts + stops) // 2
             if median == "sampled":
-                middles = np.sort(random.integers(starts, stops, (_SAMPLE, len(starts))), axis=0)[_SAMPLE // 2]
+                middles = np.sort(random.integers(starts, stops, (_SAMPLE, len(starts))), axis=0)[
+                    _SAMPLE // 2
+                ]
             nodes = orders[axes, middles]
             self.axes[nodes] = axes
             if parents is None:
                 self.root = int(nodes[0])
             else:
-                self.left[parents[is_left]], self.right[parents[~is_left]] = nodes[is_left], nodes[~is_left]
+                self.left[parents[is_left]], self.right[parents[~is_left]] = (
+                    nodes[is_left],
+                    nodes[~is_left],
+                )
             # Send each point to its side. A stable sort by side keeps every order sorted.
             middle = middles[node_at]
-            home[orders[axes[node_at], places]] = np.where(places < middle, starts[node_at], middle + (places > middle))
+            home[orders[axes[node_at], places]] = np.where(
+                places < middle, starts[node_at], middle + (places > middle)
+            )
             for order in orders:
                 order[:] = order[np.argsort(home[order], kind="stable")]
             starts, stops = np.c_[starts, middles + 1].ravel(), np.c_[middles, stops].ravel()
             is_used = starts < stops
-            parents, is_left = np.repeat(nodes, 2)[is_used], np.tile([True, False], len(nodes))[is_used]
+            parents, is_left = (
+                np.repeat(nodes, 2)[is_used],
+                np.tile([True, False], len(nodes))[is_used],
+            )
             starts, stops, depth = starts[is_used], stops[is_used], depth + 1
 
     def __len__(self) -> int:
@@ -153,11 +163,18 @@ class TextbookKDTree:
         yield f"{branch}{point_text(self.points[node])} row {node}{splits}"
         for child in children:
             fork, rail = ("└─", "   ") if child == children[-1] else ("├─", "│  ")
-            yield from self._lines(child, f"{indent}{fork} {'<' if child == self.left[node] else '>'} ", indent + rail)
+            yield from self._lines(
+                child, f"{indent}{fork} {'<' if child == self.left[node] else '>'} ", indent + rail
+            )
 
     def __str__(self) -> str:
-        lines = [line for line, _ in zip(self._lines(self.root, "", ""), range(_MOST_PRINTED), strict=False)]
-        return "\n".join(lines + [f"... and {len(self) - len(lines):,} more"] * (len(self) > len(lines)))
+        lines = [
+            line
+            for line, _ in zip(self._lines(self.root, "", ""), range(_MOST_PRINTED), strict=False)
+        ]
+        return "\n".join(
+            lines + [f"... and {len(self) - len(lines):,} more"] * (len(self) > len(lines))
+        )
 
     def nearest(self, point: Any, k: int = 1) -> Search:
         """Find the k nearest points, by (distance, row number), and keep every step."""
@@ -176,7 +193,9 @@ class TextbookKDTree:
             near, far = (self.left[node], self.right[node])[:: 1 if offset < 0 else -1]
 
             def note(action: str) -> None:
-                steps.append(Step(action, node, axis, abs(offset), worst(), tuple(row for _, row in best)))
+                steps.append(
+                    Step(action, node, axis, abs(offset), worst(), tuple(row for _, row in best))
+                )
 
             note("descend")
             if near != NO_NODE:

@@ -27,6 +27,7 @@ def shown(value: Any, is_date: bool = False) -> str:
 class Question:
     def __init__(self, model: AutoKNN, index: int) -> None:
         layout = layout_of(model)
+        self._model, self._index, self._usual = model, index, layout["decimal"]
         self.feature, self.is_date = (
             model.features_[index],
             layout["features"][index] in layout["dates"],
@@ -47,7 +48,9 @@ class Question:
         """The value as a column of one row. An empty answer is a missing value."""
         table = Table("", [""], False, [pa.array([typed], pa.large_string())], [1])
         try:
-            column = read_feature(NumberReader(table, decimal), 0, self.feature, self.is_date)
+            column = read_feature(
+                NumberReader(table, decimal, self._usual), 0, self._model, self._index
+            )
         except ValueError as error:
             raise ValueError(str(error).removeprefix(f"{table.where(0, 0)}: ")) from None
         if (

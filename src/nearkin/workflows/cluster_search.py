@@ -29,55 +29,105 @@ def _read(path: Path) -> tuple[Any, Table]:
         raise ValueError(f"{path} must be a Parquet file or a folder of them: {error}") from None
     if not len(frame.columns):
         raise ValueError(f"{path} has no Parquet files")
-    columns = [column.combine_chunks() for column in pa.Table.from_pandas(frame._meta, preserve_index=False).columns]
+    columns = [
+        column.combine_chunks()
+        for column in pa.Table.from_pandas(frame._meta, preserve_index=False).columns
+    ]
     return frame, Table(str(path), list(frame.columns), True, columns, [])
 
 
 def _points(frame: Any, names: list[str], options: SearchOptions) -> Any:
     points = frame[names].astype(np.float64).to_dask_array()
-    return np.radians(points) if options.latlon else points
+    return (np.radians(points) if options.latlon else points).compute_chunk_sizes()
+
+
+def _ids(frame: Any, name: Any) -> Any:
+    return frame[name].astype(object).to_dask_array()
 
 
 def _nearest_pairs(answer: Any) -> tuple[Neighborhoods, Array]:
     count, k = answer.numbers.shape
-    found = Neighborhoods(answer.distances.ravel(), answer.numbers.ravel(), np.arange(count + 1) * k)
+    found = Neighborhoods(
+        answer.distances.ravel(), answer.numbers.ravel(), np.arange(count + 1) * k
+    )
     return found, answer.targets.reshape(count * k, answer.targets.shape[2])
 
 
-def _pieces(client: Any, base: Path, queries: Path | None, options: SearchOptions, notice: Callable[..., None]) -> Iterator[Piece]:
-    from dask import delayed
+def _pieces(
+    client: Any,
+    base: Path,
+    queries: Path | None,
+    options: SearchOptions,
+    notice: Callable[..., None],
+) -> Iterator[Piece]:
+    from dask import compute, delayed
 
+    from nearkin.dask.blocks import aligned
     from nearkin.dask.sharded import ShardedIndex
 
     frame, table = _read(base)
     id_name = table.name(table.find(options.id)) if options.id else None
-    names = [table.name(position) for position in table.find_all([options.latlon] if options.latlon else options.columns)]
+    names = [
+        table.name(position)
+        for position in table.find_all([options.latlon] if options.latlon else options.columns)
+    ]
     if not names:
-        names = [name for name, column in zip(table.names, table.columns, strict=True) if is_typed(column) and name != id_name]
-        notice(f"searching by {', '.join(names[:20])}{', ...' * (len(names) > 20)}; --columns chooses")
-    ids = frame[id_name] if id_name else None
-    index = ShardedIndex(_points(frame, names, options), ids, options.metric_name, {}, {"n_jobs": 1})
+        names = [
+            name
+            for name, column in zip(table.names, table.columns, strict=True)
+            if is_typed(column) and name != id_name
+        ]
+        notice(
+            f"searching by {', '.join(names[:20])}{', ...' * (len(names) > 20)}; --columns chooses"
+        )
+    ids = _ids(frame, id_name) if id_name else None
+    index = ShardedIndex(
+        _points(frame, names, options), ids, options.metric_name, {}, {"n_jobs": 1}
+    )
     asked, asked_table = _read(queries) if queries else (frame, table)
-    points = _points(asked, [asked_table.name(asked_table.find(name)) for name in names], options) if queries else None
+    points = (
+        _points(asked, [asked_table.name(asked_table.find(name)) for name in names], options)
+        if queries
+        else None
+    )
     if (options.k or 0) > index.size - (queries is None):
-        raise ValueError(f"--k is {options.k}, but {base} has only {index.size - (queries is None)} rows to offer")
+        raise ValueError(
+            f"--k is {options.k}, but {base} has only {index.size - (queries is None)} rows to offer"
+        )
     if options.k:
-        results = [delayed(_nearest_pairs)(answer) for answer in index.nearest(points, options.k)[0]]
+        results = [
+            delayed(_nearest_pairs)(answer) for answer in index.nearest(points, options.k)[0]
+        ]
     else:
         results = index.within(points, (options.radius or 0) / options.unit, sort_results=True)[0]
-    query_ids = asked[id_name].to_delayed() if id_name in asked.columns else [None] * len(results)
+    query_ids = [None] * len(results)
+    if id_name in asked.columns:
+        query_ids = aligned(
+            _ids(asked, id_name),
+            (index.blocks.sizes if points is None else points.chunks[0]),
+            "ids",
+        )
     first, ahead = 0, max(len(client.nthreads()), 1)
     for start in range(0, len(results), ahead):  # a few blocks at a time bound the client's memory
         batch = list(zip(results, query_ids, strict=True))[start : start + ahead]
-        for (found, targets), own_ids in client.compute(delayed(list)(batch)).result():
+        for (found, targets), own_ids in compute(*batch):
             owners, ranks, rows, distances = as_pairs(found, options.unit)
-            yield [first + owners if own_ids is None else own_ids.to_numpy()[owners], ranks, targets[:, 0] if id_name else rows, distances]
+            yield [
+                first + owners if own_ids is None else own_ids[owners],
+                ranks,
+                targets[:, 0] if id_name else rows,
+                distances,
+            ]
             first += len(found.offsets) - 1
 
 
 @contextmanager
 def pairs_from_cluster(
-    scheduler: str, base: Path, queries: Path | None, options: SearchOptions, notice: Callable[..., None]
+    scheduler: str,
+    base: Path,
+    queries: Path | None,
+    options: SearchOptions,
+    notice: Callable[..., None],
 ) -> Iterator[Iterator[Piece]]:
     """ "local" starts a one-thread worker per core, on loopback and with no dashboard."""
     require("dask", "dask", "distributed")
@@ -88,7 +138,16 @@ def pairs_from_cluster(
     with ExitStack() as stack:
         address: Any = scheduler
         if scheduler == "local":
-            quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
-            address = stack.enter_context(LocalCluster(host="127.0.0.1", threads_per_worker=1, silence_logs=logging.CRITICAL, **quiet))
-        pieces = _pieces(stack.enter_context(Client(address, timeout=20)), base, queries, options, notice)
+            quiet = {
+                "dashboard_address": None,
+                "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            }
+            address = stack.enter_context(
+                LocalCluster(
+                    host="127.0.0.1", threads_per_worker=1, silence_logs=logging.CRITICAL, **quiet
+                )
+            )
+        pieces = _pieces(
+            stack.enter_context(Client(address, timeout=20)), base, queries, options, notice
+        )
         yield chain([next(pieces)], pieces)  # a mistake stops it before any output

@@ -10,7 +10,7 @@ from nearkin.files.cells import NumberReader
 from nearkin.files.reading import read_table
 from nearkin.files.table import ReadOptions, Table, counted
 from nearkin.search.checks import Array
-from nearkin.workflows.roles import DATE, Features, RoleOptions, read_features
+from nearkin.workflows.roles import DATE, NUMBER, Features, RoleOptions, read_features
 from nearkin.workflows.targets import CLASSIFICATION, find_target, read_target
 
 
@@ -36,6 +36,8 @@ class Dataset:
     task: str
     y: Array
     notices: list[str]
+    decimal: str | None
+    percents: list[int]
 
     @property
     def has_classes(self) -> bool:
@@ -46,6 +48,7 @@ class Dataset:
             "task": self.task,
             "target": self.table.name(self.target),
             "rows": len(self.y),
+            "header": self.table.has_names,
             "columns": describe_columns(self.table, self.features),
         }
 
@@ -55,6 +58,8 @@ class Dataset:
             "columns": [self.table.name(position) for position in range(len(self.table.names))],
             "has_names": self.table.has_names,
             "target": self.target,
+            "decimal": self.decimal,
+            "percents": self.percents,
             "features": self.features.positions,
             "dates": [
                 position for position, role in enumerate(self.features.roles) if role == DATE
@@ -85,4 +90,17 @@ def load_dataset(
     features = read_features(reader, roles, position)
     if task == CLASSIFICATION and max(map(len, set(y))) <= 16:
         y = y.astype(str)  # sorts much faster than objects do
-    return Dataset(table, kept, features, position, task, y, notices + features.notices)
+    percents = [
+        p for p in features.positions if features.roles[p] == NUMBER and reader.has_percents(p)
+    ]
+    return Dataset(
+        table,
+        kept,
+        features,
+        position,
+        task,
+        y,
+        notices + features.notices,
+        reader.decimal or reader.table_mark(),
+        percents,
+    )

@@ -25,7 +25,11 @@ def typed_points(text: str, option: str) -> Array:
         points = np.array([pair.split(",") for pair in pairs], np.float64)
     except ValueError:
         points = np.empty(0)
-    if points.shape[1:] != (2,) or not np.isfinite(points).all() or (option == "--query" and len(points) > 1):
+    if (
+        points.shape[1:] != (2,)
+        or not np.isfinite(points).all()
+        or (option == "--query" and len(points) > 1)
+    ):
         example = "2,4.5" if option == "--query" else '"2,3 5,4 9,6"'
         raise ValueError(f"{option} takes X,Y as in {example}, not {text!r}")
     return points
@@ -36,13 +40,19 @@ def table_points(path: Path | None, reading: ReadOptions, columns: str | None) -
     reader = NumberReader(table := read_table(path, reading), reading.decimal)
     positions = [0, 1]
     if columns or len(table.names) != 2:
-        positions = search_columns(reader, SearchOptions(1, columns=[columns] if columns else []))[0]
+        positions = search_columns(reader, SearchOptions(1, columns=[columns] if columns else []))[
+            0
+        ]
     if len(positions) != 2:
-        raise ValueError(f"a drawing needs 2 columns of numbers, not {len(positions)}; choose them with --columns X,Y")
+        raise ValueError(
+            f"a drawing needs 2 columns of numbers, not {len(positions)}; choose them with --columns X,Y"
+        )
     return complete_numbers(reader, positions, "a point needs both")
 
 
-def draw(points: Array, query: str | None, k: int, axis: str, output: Path) -> tuple[TextbookKDTree, Search | None]:
+def draw(
+    points: Array, query: str | None, k: int, axis: str, output: Path
+) -> tuple[TextbookKDTree, Search | None]:
     from nearkin import plot  # isort: skip
     from matplotlib.animation import PillowWriter
     from matplotlib.figure import Figure
@@ -51,7 +61,10 @@ def draw(points: Array, query: str | None, k: int, axis: str, output: Path) -> t
         raise ValueError(f"{output} must end in one of {', '.join(_ENDINGS)}")
     if ending == ".gif" and query is None:
         raise ValueError("a .gif shows a search step by step, so it needs --query X,Y")
-    tree, point = TextbookKDTree(points, axis), None if query is None else typed_points(query, "--query")[0]
+    tree, point = (
+        TextbookKDTree(points, axis),
+        None if query is None else typed_points(query, "--query")[0],
+    )
     found, figure = None if point is None else tree.nearest(point, k), Figure((6, 5.6))
     with replacing(output) as file:
         if ending == ".dot":
@@ -71,15 +84,26 @@ def narrate(tree: TextbookKDTree, found: Search | None) -> list[str]:
     lines = str(tree).splitlines()
     if found is not None:
         lines += ["", f"Searching from {point_text(found.query)}:"]
-        lines += [f"{number:>4}. {tree.describe(step)}" for number, step in enumerate(found.steps, 1)]
+        lines += [
+            f"{number:>4}. {tree.describe(step)}" for number, step in enumerate(found.steps, 1)
+        ]
         lines += ["", f"Visited {found.nodes_visited:,} of {len(tree):,} nodes. Nearest:"]
-        lines += [f"  {point_text(tree.points[row])} row {row}, at {d:.4g}" for row, d in zip(found.indices, found.distances, strict=True)]
+        lines += [
+            f"  {point_text(tree.points[row])} row {row}, at {d:.4g}"
+            for row, d in zip(found.indices, found.distances, strict=True)
+        ]
     return lines
 
 
 def summary(tree: TextbookKDTree, found: Search | None) -> dict[str, Any]:
     if found is None:
         return {"rows": len(tree), "root": tree.root}
-    steps = [{**step._asdict(), "best_distance": step.best_distance if step.best_distance < np.inf else None} for step in found.steps]
+    steps = [
+        {
+            **step._asdict(),
+            "best_distance": step.best_distance if step.best_distance < np.inf else None,
+        }
+        for step in found.steps
+    ]
     answer = {name: getattr(found, name).tolist() for name in ("indices", "points", "distances")}
     return {**summary(tree, None), **answer, "nodes_visited": found.nodes_visited, "steps": steps}

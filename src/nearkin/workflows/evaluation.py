@@ -64,7 +64,7 @@ def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> Aut
     options, features, y = options.settled(), dataset.features, dataset.y[rows]
     if (options.k or 1) > len(y):
         raise ValueError(
-            f"k is {options.k}, but there {'is' if len(y) == 1 else 'are'} only {counted(len(y), 'row')} to learn from; lower --k"
+            f"k is {options.k}, but there {'is' if len(y) == 1 else 'are'} only {counted(len(y), 'row')} to learn from once some are kept for testing; lower --k"
         )
     settings = {
         "scale": options.scale,

@@ -1,8 +1,15 @@
 """Finding one table's columns in another."""
 
+from dataclasses import replace
 from typing import Any
 
-from nearkin.files.table import Table, counted
+from nearkin.files.table import ReadOptions, Table, counted
+
+
+def expecting(reading: ReadOptions, layout: dict[str, Any], names: list[str]) -> ReadOptions:
+    full = len(layout["columns"])
+    widths = (full, full - (layout["target"] is not None), len(names))
+    return replace(reading, expected_names=names * layout["has_names"], expected_widths=widths)
 
 
 def match_columns(table: Table, layout: dict[str, Any], names: list[str]) -> list[int]:

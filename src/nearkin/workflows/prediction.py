@@ -1,7 +1,6 @@
 """Answering the rows of a new table with a saved model, a piece at a time."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,30 +13,44 @@ from nearkin.files.table import ReadOptions, Table, counted
 from nearkin.files.writing import Piece, unused_name
 from nearkin.learn.auto.columns import Columns
 from nearkin.learn.auto.estimators import AutoKNN, AutoKNNClassifier
-from nearkin.learn.auto.features import CATEGORY, NUMBER, Feature
+from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT
 from nearkin.search.checks import Array
 from nearkin.search.threads import blocks
-from nearkin.workflows.matching import match_columns
+from nearkin.workflows.matching import expecting, match_columns
 
 _ANSWER_CELLS = 1 << 21
 
 
 def layout_of(model: AutoKNN) -> dict[str, Any]:
     """The training file's layout; for a model fitted in Python, its columns and then a target."""
+    if hasattr(model, "table_"):
+        return model.table_
     names = [feature.name for feature in model.features_]
-    plain = {
+    return {
         "columns": [*names, "target"],
         "has_names": hasattr(model, "feature_names_in_"),
         "target": len(names),
         "features": list(range(len(names))),
         "dates": [],
+        "percents": [],
+        "decimal": None,
     }
-    return getattr(model, "table_", plain)
 
 
-def read_feature(reader: NumberReader, position: int, feature: Feature, is_date: bool) -> Array:
+def read_feature(reader: NumberReader, position: int, model: AutoKNN, index: int) -> Array:
+    """A file's column as the model's feature ``index``."""
+    feature, layout = model.features_[index], layout_of(model)
+    if layout["features"][index] in layout["dates"]:
+        return reader.read_dates(position)
     if feature.role == NUMBER:
-        return reader.read_dates(position) if is_date else reader.read(position)
+        # The model saw fractions, as a workbook stores its percentages.
+        were_fractions = (
+            layout["features"][index] not in layout["percents"]
+            and np.abs(feature.statistics).max() <= 1
+        )
+        return reader.read(position) / (
+            100 if were_fractions and reader.has_percents(position) else 1
+        )
     texts = as_texts(reader.table.columns[position])
     if feature.role == CATEGORY and (unseen := set(texts) - {None, *feature.levels}):
         # "male" is the "Male" that the model knows, and "2.0" its "2".
@@ -67,15 +80,14 @@ class Predictions:
             explain,
         )
         wanted = [feature.name for feature in model.features_]
-        pieces = read_pieces(
-            path, replace(reading, expected_names=wanted if self._layout["has_names"] else [])
-        )
+        pieces = read_pieces(path, expecting(reading, self._layout, wanted))
         first = next(pieces)
         self._positions, self._reader = (
             match_columns(first, self._layout, wanted),
-            NumberReader(first, reading.decimal),
+            NumberReader(first, reading.decimal, self._layout["decimal"]),
         )
         self._first_notices = list(first.notices)
+        self._check_labels(first)
         self.rows = self.incomplete = self.unseen = 0
         self.names = list(first.names)
         added = [
@@ -104,6 +116,23 @@ class Predictions:
             f"{counted(n, 'row')} had {what}; answered from the rest" for n, what in counts if n
         ]
 
+    def _check_labels(self, table: Table) -> None:
+        """By position, a lone text that was cut at a comma would pass for a text and its label."""
+        model, layout = self._model, self._layout
+        is_cut = (
+            table.sep == "," and not table.has_names and len(table.names) == len(layout["columns"])
+        )
+        if (
+            is_cut
+            and [feature.role for feature in model.features_] == [TEXT]
+            and isinstance(model, AutoKNNClassifier)
+        ):
+            labels = set(as_texts(table.columns[layout["target"]])) - {None}
+            if labels and not labels & set(map(str, model.classes_)):
+                raise ValueError(
+                    f"{table.source} has commas, but no known label after them. If each line is one text, add --sep tab"
+                )
+
     def _columns(self, table: Table) -> Columns:
         if table is not self._reader.table:
             self._reader = self._reader.moved_to(table)
@@ -112,10 +141,10 @@ class Predictions:
             np.zeros(len(table), bool),
             [],
         )
-        for feature, position, trained in zip(
-            self._model.features_, self._positions, self._layout["features"], strict=True
+        for index, (feature, position) in enumerate(
+            zip(self._model.features_, self._positions, strict=True)
         ):
-            column = read_feature(self._reader, position, feature, trained in self._layout["dates"])
+            column = read_feature(self._reader, position, self._model, index)
             is_missing = (
                 np.isnan(column) if feature.role == NUMBER else np.equal(column, np.array(None))
             )

@@ -26,7 +26,11 @@ def check_report(path: Path | None, inputs: list[Path | None]) -> None:
 
 
 def _read_facts(source: str, summary: dict[str, Any]) -> dict[str, Any]:
-    return {"file": Path(source).name, "rows": f"{summary['rows']:,}", **wording.columns_by_role(summary)}
+    return {
+        "file": Path(source).name,
+        "rows": f"{summary['rows']:,}",
+        **wording.columns_by_role(summary),
+    }
 
 
 def _worst_mistakes(result: "Evaluation") -> list[Any]:
@@ -34,7 +38,11 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
     dataset, model = result.dataset, result.first_round.model
     tested = result.first_round.tested
     predicted = result.predicted[np.searchsorted(result.tested, tested)]
-    misses = (predicted != dataset.y[tested]) * 1.0 if dataset.has_classes else np.abs(predicted - dataset.y[tested])
+    misses = (
+        (predicted != dataset.y[tested]) * 1.0
+        if dataset.has_classes
+        else np.abs(predicted - dataset.y[tested])
+    )
     order = np.argsort(-misses, kind="stable")[:_MOST_EXAMINED]
     tested, misses = tested[order][misses[order] > 0], misses[order]
     if not len(tested):
@@ -45,40 +53,68 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
     positions = [dataset.target, *dataset.features.positions[:_MOST_COLUMNS]]
 
     def cells(row: int) -> list[str]:
-        return [str(dataset.table.columns[position][row].as_py())[:_MOST_CHARACTERS] for position in positions]
+        return [
+            str(dataset.table.columns[position][row].as_py())[:_MOST_CHARACTERS]
+            for position in positions
+        ]
 
     tables = []
     for worst in np.argsort(-misses[: len(tested)], kind="stable")[:_MOST_MISTAKES]:
         row, answer = tested[worst], why.predictions[worst]
         title = f"row {dataset.row_numbers[row]}: predicted {answer if dataset.has_classes else wording.number(answer)}"
-        table = [[title, "distance", "share", *map(dataset.table.name, positions)], ["the row itself", "", "", *cells(row)]]
-        for rank, other in enumerate(result.first_round.trained[why.indices[worst, :_MOST_NEIGHBORS]]):
-            measures = [wording.number(why.distances[worst, rank]), f"{why.shares[worst, rank]:.0%}"]
+        table = [
+            [title, "distance", "share", *map(dataset.table.name, positions)],
+            ["the row itself", "", "", *cells(row)],
+        ]
+        for rank, other in enumerate(
+            result.first_round.trained[why.indices[worst, :_MOST_NEIGHBORS]]
+        ):
+            measures = [
+                wording.number(why.distances[worst, rank]),
+                f"{why.shares[worst, rank]:.0%}",
+            ]
             table.append([f"neighbour: row {dataset.row_numbers[other]}", *measures, *cells(other)])
         tables.append(table)
     return tables
 
 
-def write_evaluation(path: Path, result: "Evaluation", summary: dict[str, Any], model: "AutoKNN") -> None:
+def write_evaluation(
+    path: Path, result: "Evaluation", summary: dict[str, Any], model: "AutoKNN"
+) -> None:
     from nearkin import plot
     from nearkin.plot.report import Section, write_page
 
-    dataset, facts = result.dataset, {"tested rows": f"{summary['tested']:,}", "rounds": summary["folds"]}
-    figures: dict[str, Any] = {"Each column's share of the distance": partial(plot.feature_weights, model)}
+    dataset, facts = (
+        result.dataset,
+        {"tested rows": f"{summary['tested']:,}", "rounds": summary["folds"]},
+    )
+    figures: dict[str, Any] = {
+        "Each column's share of the distance": partial(plot.feature_weights, model)
+    }
     rows = np.arange(0, len(dataset.y), len(dataset.y) // _MOST_PLOTTED + 1)
     if isinstance(points := model.points(dataset.features.columns.take(rows)), np.ndarray):
         y = dataset.y[rows] if dataset.has_classes else dataset.y[rows].astype(float)
-        figures["The rows as the model sees them"] = partial(plot.samples, points, y, names=["first axis", "second axis"])
+        figures["The rows as the model sees them"] = partial(
+            plot.samples, points, y, names=["first axis", "second axis"]
+        )
     if dataset.has_classes:
         facts["errors"] = f"{summary['errors']:,} ({summary['error_rate']:.1%})"
         facts["baseline (always the majority class)"] = f"{summary['baseline_error_rate']:.1%}"
         facts["balanced accuracy"] = f"{summary['balanced_accuracy']:.1%}"
-    draw = partial(plot.confusion if dataset.has_classes else plot.predicted_and_actual, result.actual, result.predicted)
+    draw = partial(
+        plot.confusion if dataset.has_classes else plot.predicted_and_actual,
+        result.actual,
+        result.predicted,
+    )
     tables: list[Any] = [] if dataset.has_classes else [wording.regression_table(summary)]
     mistakes = _worst_mistakes(result)
     note = "The surest wrong answers, or the farthest, with their nearest neighbours. Rows count from 0."
     sections = [
-        Section("What was read", " ".join(f"Note: {notice}." for notice in dataset.notices), _read_facts(dataset.table.source, summary)),
+        Section(
+            "What was read",
+            " ".join(f"Note: {notice}." for notice in dataset.notices),
+            _read_facts(dataset.table.source, summary),
+        ),
         Section("What was chosen", wording.model_words(summary), figures=figures),
         Section("Scores", facts=facts, figures={"Predicted and actual": draw}, tables=tables),
         Section("Worst mistakes", note if mistakes else "There were none.", tables=mistakes),
@@ -95,10 +131,23 @@ def write_clustering(path: Path, result: "Clusters", summary: dict[str, Any]) ->
     names = names if len(names) == result.points.shape[1] else ["first axis", "second axis"]
     draw = partial(plot.clusters, result.points, result.labels, result.centres, names=names)
     sections = [
-        Section("What was read", " ".join(f"Note: {notice}." for notice in result.notices), _read_facts(result.table.source, summary)),
-        Section("Clusters", f"Scale: {result.scale}. Means and commonest values are in the table's own units.", {}, {"Rows and centres": draw}, [centres]),
+        Section(
+            "What was read",
+            " ".join(f"Note: {notice}." for notice in result.notices),
+            _read_facts(result.table.source, summary),
+        ),
+        Section(
+            "Clusters",
+            f"Scale: {result.scale}. Means and commonest values are in the table's own units.",
+            {},
+            {"Rows and centres": draw},
+            [centres],
+        ),
     ]
     if result.choice is not None:
-        figures = {"All scores": partial(plot.cluster_scores, result.choice), "Inertia": partial(plot.cluster_scores, result.choice, "inertia")}
+        figures = {
+            "All scores": partial(plot.cluster_scores, result.choice),
+            "Inertia": partial(plot.cluster_scores, result.choice, "inertia"),
+        }
         sections.append(Section("How many clusters", "", summary["picks"], dict(figures), [scores]))
     write_page(path, f"{summary['k']} clusters in {Path(result.table.source).name}", sections)

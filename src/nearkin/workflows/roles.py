@@ -1,6 +1,7 @@
 """What each column of a user's table is for."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,7 +69,7 @@ def numbers_rows(table: Table, position: int, values: Array) -> str | None:
 
 def _text_role(name: str | None, texts: Array, is_kept: bool) -> str:
     known = [text for text in texts[:: len(texts) // 20_000 + 1] if text is not None]
-    distinct, role = len(set(known)), infer_role(texts)
+    distinct, role = len(set(known)), TEXT if infer_role(texts) == TEXT else CATEGORY
     if distinct <= 1 and len(set(texts)) <= 1:
         return CONSTANT
     is_named = name is not None and (_INDEX_NAME.fullmatch(name) or _ID_NAME.search(name))
@@ -76,10 +77,25 @@ def _text_role(name: str | None, texts: Array, is_kept: bool) -> str:
     return ID if not is_kept and (is_unique or (is_named and 4 * distinct > len(known))) else role
 
 
+def _one_spelling(texts: Array) -> Array:
+    """Male and male are one category. Single letters may be codes, and stay apart."""
+    counts, usual = Counter(texts.tolist()), dict[str, str]()
+    same = {
+        text: usual.setdefault(text.casefold(), text)
+        for text, _ in counts.most_common()
+        if text and len(text) > 1
+    }
+    return (
+        texts
+        if len(usual) == len(same)
+        else np.fromiter((same.get(text, text) for text in texts), object, len(texts))
+    )
+
+
 def _guess(reader: NumberReader, position: int, is_kept: bool) -> tuple[str, Array | None]:
     table = reader.table
     name = table.names[position] if table.has_names else None
-    if reader.share(position) >= 0.5 and not (
+    if reader.is_numeric(position) and not (
         name and _ID_NAME.search(name) and reader.share(position) < 1
     ):
         values = reader.read(
@@ -145,11 +161,14 @@ def read_features(
             roles.append(role)
     if ROW_NUMBER in roles and not set(roles) & set(FEATURE_ROLES) and target is not None:
         roles[roles.index(ROW_NUMBER)] = NUMBER  # a curve of y against x = 1, 2, 3, ...
+    values = {
+        p: _one_spelling(column) if roles[p] == CATEGORY else column for p, column in values.items()
+    }
     positions = [position for position, role in enumerate(roles) if role in FEATURE_ROLES]
     if not positions:
         found = ", ".join(f"{table.name(p)} ({role})" for p, role in enumerate(roles[:12]))
         raise ValueError(
-            f"{table.source} has no column to learn from: {found}. If it has more columns, give --sep"
+            f"{table.source} has no column to learn from: {found}. If it has more columns, give --sep, or for a workbook --sheet"
         )
     notices = [
         f"left out {table.name(p)!r}: {_REASONS[role]}"

@@ -18,7 +18,7 @@ from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import Index
 from nearkin.search.threads import blocks
-from nearkin.workflows.matching import match_columns
+from nearkin.workflows.matching import expecting, match_columns
 from nearkin.workflows.roles import numbers_rows
 
 NAMES = ["query", "rank", "neighbor", "distance"]
@@ -39,6 +39,12 @@ class SearchOptions:
     def __post_init__(self) -> None:
         if (self.k is None) == (self.radius is None):
             raise ValueError("give either --k or --radius")
+        if self.radius is not None and not self.radius >= (
+            -np.inf if self.metric == "inner_product" else 0
+        ):
+            raise ValueError(f"--radius must not be negative, got {self.radius:g}")
+        if self.metric == "haversine" and not self.latlon:
+            raise ValueError("for distances on the globe, use --latlon LAT,LON")
         if self.latlon and (
             self.columns or self.scale != "none" or self.metric not in (None, "haversine")
         ):
@@ -78,7 +84,7 @@ def search_columns(reader: NumberReader, options: SearchOptions) -> tuple[list[i
         for position in range(len(table.names))
         if not options.id or position != table.find(options.id)
     ]
-    numeric = [position for position in others if reader.share(position) >= 0.5]
+    numeric = [position for position in others if reader.is_numeric(position)]
     if not numeric:
         raise ValueError(f"{table.source} has no column of numbers to search")
     # A constant column stays, since the queries may differ in it.
@@ -140,6 +146,7 @@ class Search:
         self._ids = self._query_ids = _ids(table, id_position)
         self.notices = [*table.notices, *notices]
         if queries is not None:
+            self._decimal = reader.table_mark()
             self._read_queries(table, positions, id_position, queries, reading)
         if options.scale != "none":
             scaling: Callable[[Array], Array] = Scaling.fit(
@@ -162,18 +169,15 @@ class Search:
         reading: ReadOptions,
     ) -> None:
         names = [base.name(position) for position in positions]
-        table = read_table(
-            path, replace(reading, expected_names=names * base.has_names, sheet=None, names=None)
-        )
         layout = {
             "columns": base.names,
             "has_names": base.has_names,
             "target": None,
             "features": positions,
         }
-        self._queries = points_of(
-            NumberReader(table, reading.decimal), match_columns(table, layout, names), self._options
-        )
+        table = read_table(path, replace(expecting(reading, layout, names), sheet=None, names=None))
+        reader = NumberReader(table, reading.decimal, self._decimal)
+        self._queries = points_of(reader, match_columns(table, layout, names), self._options)
         if id_position is not None and table.has_names and base.has_names:
             id_position = table.named(base.name(id_position))
         elif len(table.names) != len(base.names):

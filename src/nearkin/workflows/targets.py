@@ -102,9 +102,13 @@ def read_target(
 def _looks_numeric(reader: NumberReader, position: int) -> bool:
     """A few words among numbers are mistakes. Many, as in the grades 1, 2, 3, X, are classes."""
     share = reader.share(position)
-    if share > 0.9 or share < 0.5:
+    if share > 0.9 or not reader.is_numeric(position):
         return share > 0.9
-    return len(as_strings(reader.table.columns[position]).unique()) > MOST_WHOLE_CLASSES
+    distinct = as_strings(reader.table.columns[position]).drop_null().unique().to_pylist()
+    return (
+        len(distinct) > MOST_WHOLE_CLASSES
+        or sum(bool(re.search(r"\d[.,]\d*[1-9]", text)) for text in distinct) > 2
+    )
 
 
 def natural_order(labels: list[str]) -> list[str]:

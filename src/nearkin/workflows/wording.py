@@ -38,10 +38,19 @@ def regression_table(summary: dict[str, Any]) -> list[list[str]]:
 def cluster_tables(summary: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     """The scores for each k, if k was chosen, and each cluster's size and centre."""
     scores, clusters = summary.get("scores", {}), summary["clusters"]
-    cells = ([value if name == "k" else number(value) for value in values] for name, values in scores.items())
+    cells = (
+        [value if name == "k" else number(value) for value in values]
+        for name, values in scores.items()
+    )
     centres = [
-        [one["cluster"], one["rows"], *(v if isinstance(v, str) else number(v) for v in one["center"].values())]
+        [
+            one["cluster"],
+            one["rows"],
+            *(v if isinstance(v, str) else number(v) for v in one["center"].values()),
+        ]
         for one in clusters
     ]
     rows = [["cluster", "rows", *clusters[0]["center"]], *centres]
-    return [list(scores), *zip(*cells, strict=True)], list(zip(*rows, strict=True)) if len(clusters) <= 12 else rows
+    return [list(scores), *zip(*cells, strict=True)], list(zip(*rows, strict=True)) if len(
+        clusters
+    ) <= 12 else rows

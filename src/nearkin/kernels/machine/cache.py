@@ -69,7 +69,9 @@ def turn_to_compile(name: str, argument_types: tuple[Any, ...]) -> Iterator[None
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # no folder, no locks, or too long a wait
             folder().mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(_path(name, argument_types).with_suffix(".lock"), _PATIENCE))
+            stack.enter_context(
+                FileLock(_path(name, argument_types).with_suffix(".lock"), _PATIENCE)
+            )
         yield
 
 

@@ -125,7 +125,9 @@ class Kernel:
 
     def _compile(self, argument_types: tuple[Any, ...]) -> CompileResult:
         options = {**_OPTIONS, "nogil": True, "_nrt": self._runs_users_code}
-        dispatcher = CPUDispatcher(self._function, targetoptions=options, pipeline_class=self._pipeline)
+        dispatcher = CPUDispatcher(
+            self._function, targetoptions=options, pipeline_class=self._pipeline
+        )
         dispatcher.compile(argument_types)
         return dispatcher.overloads[argument_types]
 

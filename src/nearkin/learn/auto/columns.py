@@ -1,6 +1,7 @@
 """Arrays and data frames as plain columns: float64 with NaN, or objects that are text or None."""
 
 import datetime
+import re
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from nearkin.search.checks import Array
 
-_SECONDS_PER_DAY = 86_400
+_MISSING_WORDS = {"", "?", "na", "n/a", "#n/a", "null", "none"}
 
 
 class Columns(list[Array]):
@@ -24,31 +25,45 @@ class Columns(list[Array]):
 
 
 def as_text(value: Any) -> str:
-    """A category's name, which is the same whether a frame holds it as 3 or as 3.0."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
+    """A category's name, which is the same whether a frame holds it as 3 or 3.0, or as True or 1."""
+    if isinstance(value, bool | np.bool_) or value in ("True", "False"):
+        return str(int(value in (True, "True")))
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() else f"{value:.7g}"
     return str(value)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        raise ValueError("X has an array in a cell; give each of its values a column")
     is_unequal = value != value  # noqa: PLR0124
     return value is None or is_unequal is value or bool(is_unequal)  # pandas' NA compares as itself
 
 
-def _from_objects(values: Any) -> Array:
-    known = [None if type(value) is not str and _is_missing(value) else value for value in values]
+def _from_objects(values: Any, are_categories: bool = False) -> Array:
+    known = [None if type(value) is not str and is_missing(value) else value for value in values]
     kinds = set(map(type, known)) - {type(None)}
-    if all(issubclass(kind, Real | np.bool_) or kind.__name__ == "Decimal" for kind in kinds):
+    are_numbers = all(
+        issubclass(kind, Real | np.bool_) or kind.__name__ == "Decimal" for kind in kinds
+    )
+    if are_numbers and not are_categories:
         return np.array([np.nan if value is None else value for value in known], np.float64)
-    if all(issubclass(kind, datetime.date) for kind in kinds):
-        return _from_array(np.array(known, "datetime64[s]"))
+    if all(issubclass(kind, datetime.date) for kind in kinds) and not are_categories:
+        return _from_array(np.array(known, "datetime64[us]"))
     return np.array([None if value is None else as_text(value) for value in known], object)
 
 
 def _from_array(values: Array) -> Array:
     if values.dtype.kind in "mM":
-        seconds = values.astype(f"{values.dtype.char}8[s]")
-        return np.where(np.isnat(seconds), np.nan, seconds.astype(np.int64) / _SECONDS_PER_DAY)
+        return (
+            values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        ) / np.timedelta64(1, "D")
+    if (
+        values.dtype.kind in "iu"
+        and len(values)
+        and max(int(values.max()), -int(values.min())) > 2**53
+    ):
+        return values.astype(str).astype(object)  # as floats, such codes would merge
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported")
     return (
@@ -60,7 +75,7 @@ def _from_series(series: Any) -> Array:
     if series.dtype == nw.Datetime:
         series = series.dt.replace_time_zone(None)
     if series.dtype in (nw.Categorical, nw.Enum):
-        return to_texts(_from_objects(series.to_list()))
+        return _from_objects(series.to_list(), are_categories=True)
     return _from_array(series.to_numpy())
 
 
@@ -73,15 +88,24 @@ def to_texts(column: Array) -> Array:
     ]
 
 
+def _number(text: str) -> float:
+    is_date = re.match(r"\d{4}-\d\d-", text)
+    return float(_from_array(np.array([text], "datetime64[us]"))[0] if is_date else text)
+
+
 def to_numbers(column: Array, name: str) -> Array:
     if column.dtype == object:
         numbers = np.empty(len(column))
         for row, text in enumerate(column):
             try:
-                numbers[row] = np.nan if text is None else float(text)
+                numbers[row] = (
+                    np.nan
+                    if text is None or text.strip().lower() in _MISSING_WORDS
+                    else _number(text)
+                )
             except ValueError:
                 raise ValueError(
-                    f"X: {text!r} at row {row}, column {name} is not a number"
+                    f"X: {text!r} at row {row}, column {name} is not a number; if the column holds categories, name it in `categorical`"
                 ) from None
         column = numbers
     if (is_infinite := np.isinf(column)).any():

@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from nearkin.learn import vote
 from nearkin.learn.auto import features
-from nearkin.learn.auto.columns import Columns, read_columns
+from nearkin.learn.auto.columns import Columns, is_missing, read_columns
 from nearkin.learn.auto.features import CATEGORY, TEXT, Encoded, Feature
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.judging import Judge, Neighbors, Vote, smoothed
@@ -20,11 +20,12 @@ from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
 from nearkin.learn.base import check_fitted
 from nearkin.learn.classifiers import KNeighborsClassifier
-from nearkin.learn.editing import Condenser, WilsonEditor
+from nearkin.learn.editing import Condenser, unopposed
 from nearkin.learn.regressors import KNeighborsRegressor
 from nearkin.learn.replay import replaying
 from nearkin.learn.targets import Labels, Values, label_columns
 from nearkin.search.checks import Array, Matrix
+from nearkin.search.index import Index
 from nearkin.search.metrics import ALIASES, NAMES
 
 METRICS = sorted(
@@ -32,10 +33,9 @@ METRICS = sorted(
     - {"precomputed", "pyfunc", "seuclidean", "mahalanobis", "haversine", "inner_product"}
 )
 # Scorers whose best vote the built-in losses find, without calling them.
-_OWN_SCORINGS = (
+_CLASS_SCORINGS = (None, "accuracy", "balanced_accuracy")
+_AMOUNT_SCORINGS = (
     None,
-    "accuracy",
-    "balanced_accuracy",
     "r2",
     "neg_mean_squared_error",
     "neg_root_mean_squared_error",
@@ -54,6 +54,7 @@ class Explanation(NamedTuple):
 
 
 class AutoKNN(BaseEstimator):
+    _own_scorings: tuple[str | None, ...] = _AMOUNT_SCORINGS
     table_: dict[str, Any]  # for a model trained from a file, that file's layout
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
@@ -102,7 +103,9 @@ class AutoKNN(BaseEstimator):
     def _new_knn(self, **settings: Any) -> Any:
         raise NotImplementedError
 
-    def _thinned(self, points: Matrix, y: Array, metric: str) -> Array | None:
+    def _thinned(
+        self, points: Matrix, y: Array, metric: str, settings: dict[str, Any]
+    ) -> Array | None:
         return None
 
     def _roles(self, columns: Columns, names: list[str]) -> list[str]:
@@ -111,7 +114,8 @@ class AutoKNN(BaseEstimator):
             (CATEGORY, "categorical", self.categorical),
             (TEXT, "text", self.text),
         ):
-            for column in () if given is None else given:
+            is_mask = given is not None and np.asarray(given).dtype == bool
+            for column in np.flatnonzero(given) if is_mask else () if given is None else given:
                 if column not in (names if isinstance(column, str) else range(len(names))):
                     raise ValueError(
                         f"{parameter} names the column {column!r}, which X does not have"
@@ -124,10 +128,21 @@ class AutoKNN(BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Make each open choice by leave-one-out on these rows, then keep them."""
         self._validate_params()
+        if isinstance(self.scoring, str) and self.scoring not in self._own_scorings:
+            from sklearn.metrics import get_scorer
+
+            get_scorer(self.scoring)  # refuses an unknown name before any work
+            if self.scoring in _CLASS_SCORINGS + _AMOUNT_SCORINGS:
+                raise ValueError(f"scoring={self.scoring!r} is not for {type(self).__name__}")
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        given = np.array(y, object) if isinstance(y, list) else np.asarray(y)
+        if given.dtype == object and (
+            missing := [row for row, value in enumerate(given.flat) if is_missing(value)]
+        ):
+            raise ValueError(f"y is missing (NaN or None) at row {missing[0]}; leave such rows out")
         columns, y = read_columns(X), self._check_target(column_or_1d(y, warn=True))
         if len(y) != len(columns[0]):
             raise ValueError(
@@ -144,7 +159,7 @@ class AutoKNN(BaseEstimator):
         encoded = features.encode(fitted, columns)
         geometry, settings = self._tune(encoded, y)
         points, kept = geometry.points(encoded), np.arange(len(y))
-        if (thinned := self._thinned(points, y, geometry.metric)) is not None:
+        if (thinned := self._thinned(points, y, geometry.metric, settings)) is not None:
             kept, columns, points = thinned, columns.take(thinned), points[thinned]
             # Condensing keeps what 1-NN needs; a larger k would outvote it.
             settings["n_neighbors"] = min(self.n_neighbors or 1, len(kept))
@@ -193,7 +208,7 @@ class AutoKNN(BaseEstimator):
         found: Neighbors,
         votes: list[Vote],
     ) -> Array:
-        if not callable(self.scoring) and self.scoring in _OWN_SCORINGS:
+        if not callable(self.scoring) and self.scoring in self._own_scorings:
             return judge.losses(found, votes)
         from sklearn.metrics import check_scoring
 
@@ -202,12 +217,16 @@ class AutoKNN(BaseEstimator):
         with warnings.catch_warnings(action="ignore"):  # such as a class that some k never predicts
             scores = [
                 scorer(
-                    replaying(model, queries, vote.ballots_by_k(*found, weights)(k), weights),
+                    replaying(
+                        model, queries, vote.ballots_by_k(*found, weights)(k), weights, are_own=True
+                    ),
                     queries,
                     truth,
                 )
                 for weights, k in votes
             ]
+        if np.isnan(scores).all():
+            raise ValueError(f"scoring={self.scoring!r} gave NaN for every choice")
         return -np.nan_to_num(scores, nan=-1e300)
 
     def _assemble(
@@ -297,6 +316,8 @@ class AutoKNN(BaseEstimator):
 
     def training_rows(self, indices: Any) -> Columns:
         """The values of the training rows that ``explain`` names, column by column."""
+        if not np.isin(indices, self.sample_indices_).all():
+            raise ValueError("indices must be among sample_indices_, the rows that the model kept")
         return self._columns.take(np.searchsorted(self.sample_indices_, indices))
 
 
@@ -355,7 +376,7 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
     Examples
     --------
     >>> from nearkin import AutoKNNClassifier
-    >>> X = [[1.0, "red"], [1.2, "red"], [None, "red"], [5.0, "blue"], [5.5, "blue"], [6.0, "blue"]]
+    >>> X = [[1.0, "red"], [1.2, "red"], [1.4, None], [5.0, "blue"], [5.5, "blue"], [6.0, "blue"]]
     >>> AutoKNNClassifier().fit(X, list("aaabbb")).predict([[5.2, "green"]])
     array(['b'], dtype='<U1')
     """
@@ -388,6 +409,8 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         )  # fmt: skip
         self.class_weight, self.condense = class_weight, condense
 
+    _own_scorings = _CLASS_SCORINGS
+
     @property
     def classes_(self) -> Array:
         return self.knn_.classes_
@@ -399,7 +422,7 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         labels, options = Labels(y), [None, "balanced"]
         if self.class_weight is not None:
             options = [None if self.class_weight == "none" else self.class_weight]
-        elif self.scoring in _OWN_SCORINGS:
+        elif self.scoring in self._own_scorings:
             options = ["balanced" if self.scoring == "balanced_accuracy" else None]
         tuners = []
         for option in options:
@@ -413,12 +436,18 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
     def _new_knn(self, **settings: Any) -> KNeighborsClassifier:
         return KNeighborsClassifier(ties="nearest", n_jobs=self.n_jobs, **settings)
 
-    def _thinned(self, points: Matrix, y: Array, metric: str) -> Array | None:
+    def _thinned(
+        self, points: Matrix, y: Array, metric: str, settings: dict[str, Any]
+    ) -> Array | None:
         if not self.condense or len(y) < 5:
             return None
-        options = {"metric": metric, "n_jobs": self.n_jobs}
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            edited = WilsonEditor(**options).fit(points, y).sample_indices_
+        options: dict[str, Any] = {"metric": metric, "n_jobs": self.n_jobs}
+        labels, class_weight = Labels(y), settings["class_weight"]
+        # Weighted votes need the tuned k to reach the rare rows.
+        k = 3 if class_weight is None else min(max(settings["n_neighbors"], 3), len(y) - 1)
+        edited = np.flatnonzero(
+            unopposed(Index(points, **options), labels, labels.weights(class_weight), k)
+        )
         # A class that editing would wipe out stays, so that it can still be predicted.
         edited = np.union1d(edited, np.flatnonzero(~np.isin(y, y[edited])))
         return edited[Condenser(**options).fit(points[edited], y[edited]).sample_indices_]

@@ -18,6 +18,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"  # kana and Chinese charac
 _TOKEN = re.compile(f"[^\\W{_UNSPACED}]+|[{_UNSPACED}]|[$£€¥!?]")
 _PAIR = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
 _LOOKED_AT = 2000
+_MOST_CODES = 20  # more different numerals than this, written as text, are amounts
 _LEAST_TEXT_TOKENS = 2.6
 
 
@@ -27,12 +28,18 @@ def tokens(text: str | None) -> list[str]:
     return _TOKEN.findall(text) + _PAIR.findall(text)
 
 
+def _is_numeral(text: str) -> bool:
+    return bool(re.fullmatch(r"\s*[-+]?(?:[1-9]\d{0,14}|0)?(?:\.\d+)?(?:e[-+]?\d+)?\s*", text))
+
+
 def infer_role(column: Array) -> str:
     """Text has several words to a value and seldom repeats itself; other strings are categories."""
     if column.dtype != object:
         return NUMBER
     sample = [text for text in column[:: len(column) // _LOOKED_AT + 1] if text is not None]
     distinct = set(sample)
+    if len(distinct) > _MOST_CODES and 2 * sum(map(_is_numeral, distinct)) > len(distinct):
+        return NUMBER  # reading it will name any stray word
     is_wordy = sum(len(_TOKEN.findall(text)) for text in distinct) >= _LEAST_TEXT_TOKENS * len(
         distinct
     )

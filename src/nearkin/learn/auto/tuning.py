@@ -268,6 +268,10 @@ class Tuner:
                 )
             return best, None
         if not self._width:
+            if self.encoded.words is None:
+                raise ValueError(
+                    "X has nothing to learn from: its values are all different, as ids are"
+                )
             return self._with_text(Geometry.fit("none", "euclidean", self.encoded)), None
         best, found = self._dense_geometry()
         return (best, found) if self.encoded.words is None else (self._with_text(best), None)

@@ -1,0 +1,210 @@
+"""Threads, forks, signals, caches and imports: what only whole processes show."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+
+from nearkin import Index
+from nearkin.kernels.machine import cache
+from tests.oracle import assert_nearest, plain_distances
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals, forks or limits")
+COUNT_COMPILES = """
+    from nearkin.kernels.machine.compiler import Kernel
+    compiles, compile = [], Kernel._compile
+    Kernel._compile = lambda *args: compiles.append(1) or compile(*args)
+    import nearkin
+    print(nearkin.distance([0, 0], [3, 4]), len(compiles))
+"""
+
+
+def start(code, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def output_of(code, **environment):
+    return start(code, **environment).communicate(timeout=600)[0].strip()
+
+
+@pytest.mark.parametrize("columns", [3, 24])
+def test_eight_threads_query_while_rows_are_added_and_removed(rng, columns):
+    X, Q = rng.random((4000, columns)), rng.random((200, columns))
+    index, matrix = Index(X), plain_distances(Q, X, "euclidean")
+
+    def query(seed):
+        for count in (1, 200, 7) * 5:
+            assert_nearest(index.query(Q[:count], 1 + seed), matrix[:count], 1 + seed)
+
+    with ThreadPoolExecutor(8) as pool:
+        queries = [pool.submit(query, seed) for seed in range(8)]
+        for _ in range(40):
+            index.remove(index.add(rng.random((150, columns)) + 100)[::3])
+        for done in queries:
+            done.result()
+
+
+def test_joblib_workers(rng):
+    X = rng.random((3000, 3))
+    index = Index(X)
+    answers = joblib.Parallel(2)(joblib.delayed(index.query)(part, 2) for part in np.split(X, 2))
+    np.testing.assert_array_equal(np.concatenate(answers, axis=1), index.query(X, 2))
+
+
+@posix_only
+def test_use_after_fork():
+    code = """
+        import multiprocessing, warnings, numpy as np, nearkin
+        warnings.simplefilter("ignore")
+        X = np.random.default_rng(0).random((50_000, 3))
+        index = nearkin.Index(X, n_jobs=2)
+        def total(_): return index.query(X, 3)[1].sum()
+        expected = total(0)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(pool.map(total, range(2)) == [expected] * 2)
+    """
+    assert output_of(code) == "True"
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "work",
+    [
+        "Index(X, 'canberra').query(X, 3)",
+        "Index(X).query(X, 3)",
+        "KDTree(X).query(X + 1, 3)",
+        "KMeans(500, n_init=999).fit(X)",
+    ],
+)
+def test_ctrl_c_ends_work_that_would_take_minutes(work):
+    code = f"""
+        import numpy as np
+        from nearkin import Index, KDTree, KMeans
+        X = np.random.default_rng(0).random((400_000, 60), np.float32)
+        print("started", flush=True)
+        {work}
+    """
+    process = start(code)
+    assert process.stdout.readline() == "started\n"
+    time.sleep(3)
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate(timeout=30)[0]
+
+
+def test_the_cache_is_filled_once_and_mended(tmp_path):
+    racers = [start(COUNT_COMPILES, NEARKIN_CACHE_DIR=tmp_path) for _ in range(2)]
+    answers = [racer.communicate(timeout=300)[0].split() for racer in racers]
+    kernels = list(tmp_path.glob("*/*.bin"))
+    assert [distance for distance, _ in answers] == ["5.0", "5.0"]
+    assert sum(int(count) for _, count in answers) == len(kernels)
+    assert output_of(COUNT_COMPILES, NEARKIN_CACHE_DIR=tmp_path) == "5.0 0"
+    content = kernels[0].read_bytes()
+    kernels[0].write_bytes(content[:-100] + bytes(100))
+    assert output_of(COUNT_COMPILES, NEARKIN_CACHE_DIR=tmp_path) == "5.0 1"
+
+
+def test_it_works_with_nowhere_to_write(tmp_path):
+    (tmp_path / "file").touch()  # a folder below a file cannot be made, even by root
+    nowhere = tmp_path / "file" / "home"
+    assert output_of(
+        COUNT_COMPILES, NEARKIN_CACHE_DIR="", HOME=nowhere, XDG_CACHE_HOME=nowhere
+    ).startswith("5.0")
+
+
+def test_warmup_leaves_nothing_to_compile(cli, tmp_path):
+    assert cli("warmup", "--metric", "cosine")[0] == 0
+    shutil.copytree(
+        cache.folder(),
+        tmp_path / "baked" / cache.folder().name,
+        ignore=shutil.ignore_patterns("*.lock"),
+    )
+    code = """
+        import numpy as np, nearkin
+        from nearkin.kernels.machine.compiler import Kernel
+        Kernel._compile = None
+        for columns in (3, 12, 100):
+            X = np.random.default_rng(0).random((9000, columns), np.float32)
+            print(nearkin.KNeighborsClassifier(metric="cosine").fit(X, X[:, 0] > 0.5).predict(X).shape)
+    """
+    assert output_of(code, NEARKIN_CACHE_DIR=tmp_path / "baked").split() == ["(9000,)"] * 3
+
+
+def test_the_portable_instructions_give_the_same_answers():
+    code = """
+        import pytest, sys
+        from nearkin.kernels.machine.instructions import has_byte_products
+        assert not has_byte_products()
+        chosen = "euclidean and (int8 or axes or kd_tree) and not sqeuclidean"
+        sys.exit(pytest.main(["-p", "no:cacheprovider", "tests/search/test_exactness.py", "-k", chosen]))
+    """
+    process = start(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    output = process.communicate(timeout=900)[0]
+    assert (process.returncode, " passed" in output) == (0, True), output[-3000:]
+
+
+def test_imports_stay_lazy():
+    searching = (
+        "import nearkin, sys; nearkin.Index([[0]]).query([[1]]); print('sklearn' in sys.modules)"
+    )
+    helping = "import nearkin.cli, sys; print({'numba', 'numpy'} & set(sys.modules))"
+    assert (output_of(searching), output_of(helping)) == ("False", "set()")
+
+
+def test_a_missing_extra_is_named():
+    assert "`plot` extra" in output_of(
+        "import sys; sys.modules['matplotlib'] = None; import nearkin.plot"
+    )
+
+
+@posix_only
+@pytest.mark.parametrize("command", ["train {table} --target 1 --plain", "predict good {table}"])
+@pytest.mark.parametrize(
+    "action", ["SIG_IGN", "SIG_DFL"]
+)  # a write that fails, or a process that dies in one
+def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(cli, penguins, command, action):
+    cli("train", penguins, "--target", 1, "--plain", "-o", "good")
+    Path("out").write_text("old")
+    code = f"""
+        import resource, signal, sys
+        signal.signal(signal.SIGXFSZ, signal.{action})
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        sys.argv = "nearkin {command.format(table=penguins)} -o out".split()
+        from nearkin.cli import main
+        main()
+    """
+    process = start(code)
+    output = process.communicate(timeout=300)[0]
+    assert (process.returncode != 0, Path("out").read_text()) == (True, "old")
+    assert action == "SIG_DFL" or output.strip().endswith("error: out: File too large")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+def test_limits_refuse_under_a_memory_cap():
+    code = """
+        import resource, psutil, numpy as np, nearkin
+        index = nearkin.Index(np.zeros((50_000, 1)))
+        index.query_radius(None, 1, count_only=True)
+        cap = psutil.Process().memory_info().vms + 2**30
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        X = np.zeros((30_000, 1))
+        for work in (lambda: index.query_radius(None, 1), lambda: index.query(X, 20_000), lambda: nearkin.pairwise_distances(X)):
+            try: work()
+            except ValueError as error: print("GB are free" in str(error))
+    """
+    assert output_of(code).split() == ["True"] * 3
