@@ -79,7 +79,7 @@ def choose_k():
 def thin(is_editing):
     from imblearn.under_sampling import CondensedNearestNeighbour, EditedNearestNeighbours
 
-    X, y = (part[: None if is_editing else 1500] for part in split_table("pendigits")[:2])
+    X, y, _ = split_table("pendigits")
     models = {
         OURS: nearkin.Condenser("hart"),
         "imbalanced-learn": CondensedNearestNeighbour(sampling_strategy="all", random_state=0),
@@ -111,8 +111,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 table = pd.read_csv(sys.argv[1])
-X, Q, y, truth = train_test_split(table.iloc[:, :-1], table.iloc[:, -1], test_size=0.2, random_state=0)
-print(make_pipeline(MinMaxScaler(), KNeighborsClassifier(n_jobs=-1)).fit(X, y).score(Q, truth))
+X, Q, y, truth = train_test_split(table.iloc[:, :-1], table.iloc[:, -1], test_size=0.2,
+random_state=0) print(make_pipeline(MinMaxScaler(), KNeighborsClassifier(n_jobs=-1)).fit(X,
+y).score(Q, truth))
 """
 
 
@@ -147,7 +148,10 @@ def start_up():
     def check(output):
         assert output.strip() == "7"
 
-    first = "import numpy, nearkin; X = numpy.random.rand(9999, 3); print(nearkin.Index(X).query(X, 2)[1][7, 0])"
+    first = (
+        "import numpy, nearkin; X = numpy.random.rand(9999, "
+        "3); print(nearkin.Index(X).query(X, 2)[1][7, 0])"
+    )
     contenders = {OURS: first, "import sklearn.neighbors": "import sklearn.neighbors"}
     return Case(
         "9,999 × 3, 9,999, 2",

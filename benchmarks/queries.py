@@ -133,9 +133,10 @@ def one_at_a_time(source, count):
         contenders["SciPy"] = Contender(
             partial(scipy.spatial.cKDTree, X), lambda tree: [tree.query(row, 5) for row in rows]
         )
-    check = lambda found: check_nearest(
-        X, Q, "euclidean", list(map(np.concatenate, zip(*found, strict=True)))
-    )  # noqa: E731
+
+    def check(found):
+        check_nearest(X, Q, "euclidean", list(map(np.concatenate, zip(*found, strict=True))))
+
     return Case(shape(X, Q, 5), contenders, check, ("query",))
 
 

@@ -98,15 +98,15 @@ def beyond_memory():
     assert (found[:, 0] == np.arange(rows - 50, rows)).all()
     assert not distances[:, 0].any()
     print(
-        f"\n{X.nbytes / 1e9:.1f} GB on two workers of {limit / 1e9} GB: fit and 50 queries in {time.perf_counter() - start:.0f} s"
+        f"\n{X.nbytes / 1e9:.1f} GB on two workers of {limit / 1e9} GB: fit and 50 queries "
+        f"in {time.perf_counter() - start:.0f} s"
     )
 
 
 if __name__ == "__main__":
     print(
-        "| rows × columns, queries, k | local | Dask | Dask over SciPy or faiss | to local | to peer |\n"
-        + "|---" * 6
-        + "|"
+        "| rows × columns, queries, k | local | Dask | Dask over SciPy or faiss | to local "
+        "| to peer |\n" + "|---" * 6 + "|"
     )
     speed(10**7, 3, 10**6, np.float64)
     speed(10**6, 128, 2000, np.float32)

@@ -139,7 +139,8 @@ def test_warmup_leaves_nothing_to_compile(cli, tmp_path):
         Kernel._compile = None
         for columns in (3, 12, 100):
             X = np.random.default_rng(0).random((9000, columns), np.float32)
-            print(nearkin.KNeighborsClassifier(metric="cosine").fit(X, X[:, 0] > 0.5).predict(X).shape)
+            model = nearkin.KNeighborsClassifier(metric="cosine").fit(X, X[:, 0] > 0.5)
+            print(model.predict(X).shape)
     """
     assert output_of(code, NEARKIN_CACHE_DIR=tmp_path / "baked").split() == ["(9000,)"] * 3
 
@@ -150,7 +151,8 @@ def test_the_portable_instructions_give_the_same_answers():
         from nearkin.kernels.machine.instructions import has_byte_products
         assert not has_byte_products()
         chosen = "euclidean and (int8 or axes or kd_tree) and not sqeuclidean"
-        sys.exit(pytest.main(["-p", "no:cacheprovider", "tests/search/test_exactness.py", "-k", chosen]))
+        sys.exit(pytest.main(["-p", "no:cacheprovider", "-n0", "tests/search/test_exactness.py",
+        "-k", chosen]))
     """
     process = start(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
     output = process.communicate(timeout=900)[0]
@@ -203,7 +205,8 @@ def test_limits_refuse_under_a_memory_cap():
         cap = psutil.Process().memory_info().vms + 2**30
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         X = np.zeros((30_000, 1))
-        for work in (lambda: index.query_radius(None, 1), lambda: index.query(X, 20_000), lambda: nearkin.pairwise_distances(X)):
+        radius = lambda: index.query_radius(None, 1)
+        for work in (radius, lambda: index.query(X, 20_000), lambda: nearkin.pairwise_distances(X)):
             try: work()
             except ValueError as error: print("GB are free" in str(error))
     """

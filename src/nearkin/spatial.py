@@ -178,4 +178,4 @@ class KDTree:
         return pairs if output_type == "ndarray" else set(zip(*pairs.T.tolist(), strict=True))
 
 
-cKDTree = KDTree  # noqa: N816
+cKDTree = KDTree

@@ -24,10 +24,8 @@ ASKED = pd.DataFrame(
 def mixed_table():
     rng = np.random.default_rng(0)
     is_big = np.arange(60) % 2 == 1
-    notes = [
-        f"{rng.choice(['tiny cheap thing', '小东西'] if not big else ['huge heavy thing', '很大的东西'])} {n}"
-        for n, big in enumerate(is_big)
-    ]
+    phrases = [["tiny cheap thing", "小东西"], ["huge heavy thing", "很大的东西"]]
+    notes = [f"{rng.choice(phrases[n % 2])} {n}" for n in range(60)]
     return pd.DataFrame(
         {
             "size": rng.random(60) * 6 + 4 * is_big,

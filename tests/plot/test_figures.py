@@ -96,7 +96,16 @@ def test_a_report_is_whole_and_inert_in_a_browser(cli, rng, command):
     page = Path("out.html").read_text("utf-8")
     assert page.count("<img") == page.count('src="data:image/svg+xml') >= 3
     if browser := shutil.which("chromium"):
-        flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom".split()
+        flags = [
+            "headless",
+            "disable-gpu",
+            "disable-quic",
+            "no-first-run",
+            "disable-background-networking",
+            "disable-component-update",
+            "disable-sync",
+            "dump-dom",
+        ]
         flags += ["user-data-dir=profile"] + ["no-sandbox"] * (
             hasattr(os, "geteuid") and os.geteuid() == 0
         )

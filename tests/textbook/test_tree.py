@@ -33,8 +33,8 @@ def test_the_textbooks_trees():
 def test_the_steps_of_a_search():
     found = TextbookKDTree(SIX).nearest((2, 4.5))
     assert [(step.action, step.node) for step in found.steps] == [
-        ("descend", 5), ("descend", 1), ("descend", 3), ("improve", 3), ("backtrack", 1), ("improve", 1),
-        ("descend", 0), ("improve", 0), ("backtrack", 5), ("prune", 5),
+        ("descend", 5), ("descend", 1), ("descend", 3), ("improve", 3), ("backtrack", 1),
+        ("improve", 1), ("descend", 0), ("improve", 0), ("backtrack", 5), ("prune", 5),
     ]  # fmt: skip
     assert found.steps[-1][2:] == (0, 5, 1.5, (0,))
     assert (found.nodes_visited, found.points.tolist()) == (4, [[2, 3]])

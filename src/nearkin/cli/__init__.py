@@ -1,5 +1,7 @@
 """The ``nearkin`` command: arguments and printing. Heavy imports wait until a command runs."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -38,6 +40,10 @@ def _top(
 
 
 def main() -> None:
+    # Importing makes many objects and little garbage. Collecting among them, then and again at
+    # exit, takes a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: printing.notice(str(message))
     try:
         app(prog_name="nearkin")

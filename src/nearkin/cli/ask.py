@@ -22,7 +22,8 @@ def _prompt(question: Any, decimal: str | None) -> Any:
             print(printable(line.strip()), file=sys.stderr)
         if not line:
             raise ValueError(
-                f"the input ended before a value for {question.feature.name!r}; give one value per line"
+                f"the input ended before a value for {question.feature.name!r}; give one "
+                "value per line"
             )
         try:
             return question.parse(line.removeprefix("\ufeff").strip(), decimal)

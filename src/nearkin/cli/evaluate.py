@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 EXAMPLE = "nearkin evaluate examples/penguins.csv --target species"
 
 
-def tested(
+def run_trial(
     table: Path,
     learning: Learning,
     roles: Roles,
@@ -65,7 +65,7 @@ def run(
     with printing.progress(f"Reading {table}") as show:
         from nearkin.workflows.reports import write_evaluation
 
-        result = tested(table, learning, roles, reading, predictions, report, show)
+        result = run_trial(table, learning, roles, reading, predictions, report, show)
         summary = result.summary()
         if report:
             show("Drawing the report")

@@ -196,7 +196,7 @@ class Learning:
         )
         if not all(len(pair) == 2 and all(pair) for pair in pairs):
             raise ValueError(f"--labels takes pairs such as 1=dislike,2=like, not {self.labels!r}")
-        return TargetOptions(self.target, self.task, {label: name for label, name in pairs})  # noqa: C416
+        return TargetOptions(self.target, self.task, {pair[0]: pair[1] for pair in pairs})
 
     def model_options(self) -> "ModelOptions":
         from nearkin.learn.auto.estimators import METRICS

@@ -38,7 +38,8 @@ def show_scores(summary: dict[str, Any], title: str) -> None:
         show_table(regression_table(summary))
         return
     say(
-        f"{title}: {summary['errors']} error{'s' * (summary['errors'] != 1)} of {summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}"
+        f"{title}: {summary['errors']} error{'s' * (summary['errors'] != 1)} of "
+        f"{summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}"
     )
     say(f"Baseline (always the majority class): {summary['baseline_error_rate']:.1%}")
     say(f"Balanced accuracy: {summary['balanced_accuracy']:.1%}")

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from nearkin.cli import printing, summaries
-from nearkin.cli.evaluate import tested
+from nearkin.cli.evaluate import run_trial
 from nearkin.cli.options import (
     JsonFlag,
     Learning,
@@ -40,7 +40,7 @@ def run(
         from nearkin.files.models import save
         from nearkin.workflows import evaluation, reports
 
-        result = tested(
+        result = run_trial(
             table, learning, roles, reading, predictions, report, show, is_training=True
         )
         show("Learning from all the rows")

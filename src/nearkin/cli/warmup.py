@@ -15,7 +15,7 @@ def run(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compile now what would be compiled on first use, into NEARKIN_CACHE_DIR or the user's cache."""
+    """Compile ahead of first use, into NEARKIN_CACHE_DIR or the user's cache."""
     with printing.progress("Starting") as show:
         from nearkin.workflows import warmup
 

@@ -1,4 +1,4 @@
-"""``choose_clusters``: several scores for each number of clusters, and a rule that combines them."""
+"""``choose_clusters``: scores for each number of clusters, and a rule that combines them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -110,8 +110,9 @@ def choose_clusters(
     ks : iterable of int, default=1 to 10
         Those above the number of rows are left out.
     method : str, default="combined"
-        Which choice becomes ``best``: "elbow", "davies_bouldin", "silhouette", "bic", "aic", "jump",
-        "prediction_strength", or the rule that combines them. docs/clustering.md defines each.
+        Which choice becomes ``best``: "elbow", "davies_bouldin", "silhouette", "bic", "aic",
+        "jump", "prediction_strength", or the rule that combines them. docs/clustering.md defines
+        each.
     n_init : int, default=3
         Seedings per fit.
     random_state : int, default=0
@@ -168,16 +169,11 @@ def choose_clusters(
         "jump": _jumps(inertias, before, width),
         "prediction_strength": _strengths(X, chosen, runs, random, n_jobs),
     }
-    picks = _picks(table)
+    picks, varying = _picks(table), int(np.count_nonzero(np.ptp(X, axis=0))) or 1
     best = picks.get(method) or _combined(
         table,
         picks,
-        np.array(
-            [
-                scores.own_variance_bic(data, r, max(np.count_nonzero(np.ptp(X, axis=0)), 1))
-                for r in results
-            ]
-        ),
+        np.array([scores.own_variance_bic(data, r, varying) for r in results]),
     )
     return ClusterChoice(
         best,

@@ -168,8 +168,9 @@ class BoundedAssignment:
         self._moved[count:] = -FAR
         labels = np.full(data.count + LANES, -1, np.int32)
         self.labels = labels[: data.count]
+        upper, lower = np.zeros((2, data.count + LANES), np.float32)
         each_lower = np.zeros((data.count if self._is_wide else 0, slots), np.float32)
-        self._bounds = Bounds(labels, *np.zeros((2, data.count + LANES), np.float32), each_lower)
+        self._bounds = Bounds(labels, upper, lower, each_lower)
 
     def _follow(self, centres: Array) -> Centres:
         data, count = self._data, len(centres)
@@ -221,7 +222,7 @@ class BoundedAssignment:
 
 
 class DensePotential:
-    """Each row's squared distance to the nearest centre so far, for k-means++. It need not be exact."""
+    """For k-means++: each row's squared distance to the nearest centre so far, roughly."""
 
     def __init__(self, data: DenseRows, weights: Array, first: int) -> None:
         self._data, self._chosen, count = data, list[int](), data.count
@@ -245,7 +246,9 @@ class DensePotential:
         self._chosen.append(row)
 
     def add_best(self, shares: Array) -> int:
-        """Draw a candidate at each share of the potential, and adopt the one that lowers it most."""
+        """Draw a candidate at each share of the potential, and adopt the one that
+        lowers it most.
+        """
         data, rows = self._data, np.empty(min(len(shares), STRIP), np.int64)
         clusters.pick_rows(self._seeding, shares[:STRIP], rows)
         strip, apart = _strips(data.points.values[rows]), np.empty(len(self._chosen), np.float32)

@@ -26,9 +26,9 @@ def anderson_darling(values: Array) -> float:
 class GMeans(CentreModel):
     """k-means that finds the number of clusters by itself.
 
-    Each cluster is split in two, and its rows are projected on the line between the halves. The split
-    stays if the projection fails an Anderson-Darling test of normality. Only the worst half of the
-    failing clusters is split in a round, since a refit often cures the others.
+    Each cluster is split in two, and its rows are projected on the line between the halves. The
+    split stays if the projection fails an Anderson-Darling test of normality. Only the worst half
+    of the failing clusters is split in a round, since a refit often cures the others.
 
     Parameters
     ----------

@@ -170,7 +170,8 @@ class KMeans(CentreModel):
         ):
             if size != wanted:
                 raise ValueError(
-                    f"The shape of the initial centers {centres.shape} does not match the number of {what} {wanted}."
+                    f"The shape of the initial centers {centres.shape} does not match the "
+                    f"number of {what} {wanted}."
                 )
         return centres
 
@@ -180,7 +181,8 @@ class KMeans(CentreModel):
             return 1 if is_given or self.init == "k-means++" else 10
         if is_given and self.n_init != 1:
             warnings.warn(
-                f"Explicit initial center position passed: performing only one init in KMeans instead of n_init={self.n_init}.",
+                "Explicit initial center position passed: performing only one init in "
+                f"KMeans instead of n_init={self.n_init}.",
                 RuntimeWarning,
                 stacklevel=3,
             )
@@ -193,7 +195,8 @@ class KMeans(CentreModel):
     def _warn_if_too_few(self, distinct: int) -> None:
         if distinct < self.n_clusters:
             warnings.warn(
-                f"Number of distinct clusters ({distinct}) found smaller than n_clusters ({self.n_clusters}). "
+                f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
+                f"({self.n_clusters}). "
                 "Possibly due to duplicate points in X.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -232,7 +235,7 @@ class KMeans(CentreModel):
                 )
             best = result if best is None or result.inertia < best.inertia else best
         assert best is not None
-        self._warn_if_too_few(np.count_nonzero(np.bincount(best.labels)))
+        self._warn_if_too_few(int(np.count_nonzero(np.bincount(best.labels))))
         return self._keep(best, X.dtype)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:

@@ -1,6 +1,7 @@
 """Lloyd's algorithm and k-means++ seeding, on dense or sparse rows alike."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ def farthest_rows(
 
 
 def means(sums: Array, sizes: Array, farthest: Callable[[int], list[Outlier]]) -> Array:
-    """The new centres. As in scikit-learn, an empty cluster takes a row that is far from its centre."""
+    """The new centres. As in scikit-learn, an empty cluster takes a far-off row."""
     if len(empty := np.flatnonzero(sizes <= 0)):
         for cluster, row in zip(empty, farthest(len(empty)), strict=False):
             if row.square > 0:
@@ -75,9 +76,7 @@ def lloyd(
         changed, old = assignment.update(centres)
         sums.move(changed, old, labels[changed])
         before = centres
-        centres = means(
-            *sums.totals(), lambda count, at=before: farthest_rows(data, labels, at, weights, count)
-        )  # type: ignore[misc]
+        centres = means(*sums.totals(), partial(farthest_rows, data, labels, before, weights))
         if not len(changed) or ((centres - before) ** 2).sum() <= tolerance:
             break
     # The labels are those of the centres as they will be reported.

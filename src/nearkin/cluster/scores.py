@@ -120,7 +120,9 @@ def own_variance_bic(data: Data, result: Clustering, width: int) -> float:
 
 
 def prediction_strength(trained: Clustering, tested: Clustering, test_rows: Data) -> float:
-    """For the worst test cluster, the share of its pairs that the training centres keep together."""
+    """For the worst test cluster, the share of its pairs that the training centres
+    keep together.
+    """
     count = len(tested.centres)
     pairs = tested.labels.astype(np.int64) * count + lloyd.nearest_centres(
         test_rows, trained.centres

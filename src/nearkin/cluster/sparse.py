@@ -1,4 +1,4 @@
-"""Sparse rows, as k-means works on them: products filter, and the exact function settles near ties."""
+"""Sparse rows for k-means: products filter, and the exact function settles near ties."""
 
 from collections.abc import Iterator
 

@@ -52,7 +52,8 @@ def aligned(values: Any, sizes: tuple[int, ...], name: str) -> list[Any]:
     array = array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
     if len(array) != sum(sizes):
         raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: X has {sum(sizes)}, {name} {len(array)}"
+            "Found input variables with inconsistent numbers of samples: X has "
+            f"{sum(sizes)}, {name} {len(array)}"
         )
     filled = iter(
         array.rechunk((tuple(filter(None, sizes)), *array.shape[1:])).to_delayed().ravel()
@@ -76,7 +77,9 @@ def _gathered(function: Callable[..., Any], count: int, *values: Any) -> Any:
 
 
 def on_all(function: Callable[..., Any], parts: list[Any], *before: Any) -> Any:
-    """A delayed ``function(*before, parts)``. Inside a list, Dask would let go of persisted parts."""
+    """A delayed ``function(*before, parts)``. Inside a list, Dask would let go of
+    persisted parts.
+    """
     return dask.delayed(_gathered)(
         function, len(parts), *parts, *before, dask_key_name=f"{_name(function)}-{uuid.uuid4()}"
     )

@@ -52,7 +52,7 @@ def _totals(block: _Block, centres: Array, n_jobs: int, is_weighted: bool = True
     return _Totals(
         *sums.totals(),
         lloyd.inertia(data, labels, centres, weights),
-        hashlib.sha256(labels).digest(),
+        hashlib.sha256(labels.data).digest(),
     )
 
 
@@ -170,7 +170,7 @@ class KMeans(kmeans.KMeans):
             for _ in range(self._runs())
         )
         totals, centres, iterations = min(runs, key=lambda run: run[0].inertia)
-        self._warn_if_too_few(np.count_nonzero(totals.sizes))
+        self._warn_if_too_few(int(np.count_nonzero(totals.sizes)))
         self.n_features_in_ = known.width
         self._keep(lloyd.Clustering(centres, np.empty(0), totals.inertia, iterations), dtype)
         self.labels_ = self._mapped("predict", X)

@@ -66,7 +66,7 @@ class _Sharded(KNeighborsMixin):
         self._shards = ShardedIndex(X, y, metric, params, options, summarise)
         self.effective_metric_, self.effective_metric_params_ = metric, params
         self.n_samples_fit_, self.n_features_in_ = self._shards.size, self._shards.recipe.width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.array(list(X.columns), object)
         return self
@@ -86,7 +86,8 @@ class _Sharded(KNeighborsMixin):
     def _ask(self, X: Any, k: int, outputs: list[Output]) -> list[Any]:
         if check_count(k, "n_neighbors") > self.n_samples_fit_ - (X is None):
             raise ValueError(
-                f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}"
+                f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {k}, "
+                f"n_samples_fit = {self.n_samples_fit_}"
             )
         return _results(*self._shards.nearest(X, int(k)), outputs, X is None or is_lazy(X))
 
@@ -136,7 +137,7 @@ class NearestNeighbors(_Sharded, unsupervised.NearestNeighbors):
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
-        """As the local ``radius_neighbors``, for one radius. For Dask queries, and None, it is lazy."""
+        """As the local method, for one radius. It is lazy for Dask queries and for None."""
         if not (X is None or is_lazy(X)):
             return super().radius_neighbors(X, radius, return_distance, sort_results)
         self._check_queries(X)
@@ -186,7 +187,9 @@ class KNeighborsClassifier(_Sharded, classifiers.KNeighborsClassifier):
     """``nearkin.KNeighborsClassifier`` for Dask arrays or data frames, with the same answers."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Build an index of each block, on its worker. Only the classes and their sizes come back."""
+        """Build an index of each block, on its worker. Only the classes and their
+        sizes come back.
+        """
         self._fit_shards(X, y, _count_labels)
         self._labels = [
             Labels.from_counts(*map(np.concatenate, zip(*parts, strict=True)))

@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 
 
 def checked(recipe: Recipe, rows: Any, name: str, first: Any) -> Array:
-    where = f" (in the block that starts at row {first})" if first and first == first else ""  # noqa: PLR0124
+    where = f" (in the block that starts at row {first})" if first and first == first else ""
     return recipe.resolved().check(rows, name + where, recipe.width)
 
 

@@ -25,7 +25,9 @@ def _sample(piece: Piece, step: int) -> Array:
 
 
 def _planes(regions: int, samples: list[Array]) -> Any:
-    """Nested (axis, value, regions below, below, above) that cut space into equally full regions."""
+    """Nested (axis, value, regions below, below, above) that cut space into equally
+    full regions.
+    """
     points = np.concatenate(samples)
     if regions == 1:
         return None
@@ -179,7 +181,7 @@ class ShardedIndex:
         ]
 
     def _routed(self, blocks: list[Any], k: int, is_eager: bool) -> list[list[Any]]:
-        """Ask each query's nearest shard, and then only those whose boxes are within its k-th distance."""
+        """Ask each query's nearest shard, then only those within its k-th distance."""
         boxes = delayed(self._boxes, traverse=False)
         homes = self._used([delayed(work.route_home)(block, boxes) for block in blocks], is_eager)
         answers = [

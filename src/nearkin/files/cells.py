@@ -28,13 +28,16 @@ MISSING = (
 )
 # Among numbers these can mean nothing else, though they could name a category.
 _ALSO_MISSING = ("na", "None", "none", "-", "--", "–", "—", ".", "NaT", "#NULL!", "#DIV/0!")
-_UNIT = r"%|(?:US|R|A|C)?\$|[€£¥₹₩₽￥元]|USD|EUR|GBP|CHF|RMB|CNY|Rs\.?|kr\.?|zł|Kč|kg|km|cm|mm|ml|lbs?|°[CF]?"
+_MONEY = r"(?:US|R|A|C)?\$|[€£¥₹₩₽￥元]|USD|EUR|GBP|CHF|RMB|CNY|Rs\.?|kr\.?|zł|Kč"
+_UNIT = rf"%|{_MONEY}|kg|km|cm|mm|ml|lbs?|°[CF]?"
 _DECORATION = rf"\s*(?:{_UNIT})\s*|^'|'$"
 _GAP = "[ '’\u00a0\u202f]"
 
 
 def _number_pattern(point: str, group: str) -> str:
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}|[1-9]\d{{0,2}}(?:{_GAP}\d{{3}})+"
+    thousands = rf"[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:{_GAP}\d{{3}})+)"
+    lakhs = rf"[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    whole = rf"\d+|{thousands}|{lakhs}"
     return rf"^[+-]?(?:(?:{whole})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?$"
 
 
@@ -91,7 +94,9 @@ class _Survey(NamedTuple):
 
 
 class NumberReader:
-    """Reads a table's number columns. A column that cannot tell its decimal mark asks the others."""
+    """Reads a table's number columns. A column that cannot tell its decimal mark asks
+    the others.
+    """
 
     def __init__(self, table: Table, decimal: str | None, usual: str | None = None) -> None:
         """``decimal`` is what the user insists on, and ``usual`` what their other file had."""
@@ -180,7 +185,8 @@ class NumberReader:
         if mark is None and (has_mark := _matches(bare, doubtful) & fits["."]).any():
             row = has_mark.argmax()
             raise ValueError(
-                f"{self.table.where(row, column)}: {cells[row].as_py()!r} could have a decimal mark or a "
+                f"{self.table.where(row, column)}: {cells[row].as_py()!r} could have a "
+                "decimal mark or a "
                 "thousands separator; say which with --decimal , or --decimal ."
             )
         self._refuse(known & ~fits[mark or "."], column, f"is not a number{advice}")
@@ -228,7 +234,7 @@ class NumberReader:
             )
 
     def date_shares(self, column: int) -> tuple[float, float]:
-        """The shares of dates that start with the year, and of those that could be either way round."""
+        """The shares of year-first dates, and of dates that read either way round."""
         strings = as_strings(self.table.columns[column][:5000], MISSING + _ALSO_MISSING).drop_null()
         iso, other = (
             _matches(strings, pattern).sum() / max(len(strings), 1)

@@ -35,15 +35,13 @@ def _split_plainly(line: str, sep: str) -> Row:
 
 def _numbers_per_line(lines: list[str], sep: str) -> tuple[int, float]:
     """How many cells of a usual line are numbers, and the share of lines that are as wide."""
-    rows = [next(_parse([line[:100_000]], sep), []) for line in lines]
+    rows: list[Row] = [next(_parse([line[:100_000]], sep), []) for line in lines]
     width, count = Counter(map(len, rows)).most_common(1)[0]
     numbers = [sum(map(is_number, row[:50])) for row in rows if len(row) == width]
     return int(np.median(numbers)), count / len(rows)
 
 
 def _library_separator(lines: list[str], options: ReadOptions) -> str:
-    from clevercsv import Detector
-
     # Quoted text says nothing about the separator, and single quotes are not quotes here.
     text = re.sub(r'"(?:[^"]|"")*"(?=[,;\t|\r\n]|$)', "a", "".join(lines))
     cut = [line[:2000] for line in re.sub("['\"~\\\\]", "", text).splitlines()]
@@ -52,8 +50,15 @@ def _library_separator(lines: list[str], options: ReadOptions) -> str:
     if options.decimal == "," and '"' not in "".join(lines):
         return (others or ["\t"])[0]
     sample = "\n".join(cut)[:_SNIFFED_CHARACTERS]
-    dialect = Detector().detect(sample, delimiters=others or _SEPARATORS, method="consistency")
-    sep = (dialect and dialect.delimiter) or (others or [","])[0]
+    candidates = others or [sep for sep in _SEPARATORS if sep in sample] or [","]
+    sep = candidates[0]
+    if len(candidates) > 1:
+        from clevercsv import Detector  # slow to import
+
+        dialect = Detector().detect(sample, delimiters=candidates, method="consistency")
+        sep = (dialect and dialect.delimiter) or sep
+    elif sep not in cut[-1] and sum(sep in line for line in cut) < len(cut) / 2:
+        sep = "\t" if sep == "," else ","  # one column, with a stray separator in it
     is_uneven = (
         sep != "," and _numbers_per_line(lines, sep)[1] < 0.8 <= _numbers_per_line(lines, ",")[1]
     )
@@ -90,7 +95,7 @@ def find_separator(lines: list[str], options: ReadOptions) -> str:
 
 def _splits_numbers(line: str, sep: str) -> bool:
     """Whether spaces, more than ``sep``, are what stands between this line's values."""
-    cells = next(_parse([line[:100_000]], sep), [])
+    cells: Row = next(_parse([line[:100_000]], sep), [])
     return any(
         not is_number(cell) and len(words := cell.split()) > 1 and all(map(is_number, words))
         for cell in cells
@@ -137,8 +142,10 @@ class DelimitedReader:
         return row, reader.line_num
 
     def rows(self, most: int | None = None) -> tuple[list[Row], list[int]]:
-        """The next rows that are not blank, and their line numbers: ``most`` of them, or a block."""
-        rows, numbers, position, stop = [], [], 0, len(self._lines)
+        """The next rows that are not blank, and their line numbers: ``most`` of them,
+        or a block.
+        """
+        rows, numbers, position, stop = list[Row](), list[int](), 0, len(self._lines)
         while position < stop and len(rows) != most:
             row, taken = self._record(position)
             if not is_blank(row):

@@ -1,4 +1,4 @@
-"""Model files: a zip of JSON and plain arrays, with no pickle. docs/model-format.md describes it."""
+"""Model files: a zip of JSON and plain arrays, with no pickle. See docs/model-format.md."""
 
 import io
 import json

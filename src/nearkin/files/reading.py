@@ -43,7 +43,8 @@ def _filled(empty: Table, rows: list[Row], lines: list[int]) -> Table:
     for row, line in zip(rows, lines, strict=True):
         if len(row) != width and (len(row) < width or not is_blank(row[width:])):
             raise ValueError(
-                f"{empty.source}, {empty.line_word} {line}, {position_name(min(len(row), width))}: this row "
+                f"{empty.source}, {empty.line_word} {line}, "
+                f"{position_name(min(len(row), width))}: this row "
                 f"has {counted(len(row), 'value')}, but the table has {counted(width, 'column')}"
             )
     columns = [
@@ -219,7 +220,8 @@ def _array_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iterato
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.dtype.kind not in "biufU" or not values.size:
         raise ValueError(
-            f"{source} must hold rows and columns of numbers, not {values.dtype} of shape {values.shape}"
+            f"{source} must hold rows and columns of numbers, not {values.dtype} of shape "
+            f"{values.shape}"
         )
     _check_width(source, values.shape[1])
     step = max(_CELLS_PER_PIECE // values.shape[1], 1024)
@@ -258,7 +260,8 @@ def read_pieces(path: Path, options: ReadOptions) -> Iterator[Table]:
                 yield replace(piece, names=options.names, has_names=True)
             else:
                 raise ValueError(
-                    f"--names gives {len(options.names)} names, but {source} has {len(piece.names)} columns"
+                    f"--names gives {len(options.names)} names, but {source} has "
+                    f"{len(piece.names)} columns"
                 )
 
 

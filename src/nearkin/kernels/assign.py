@@ -1,9 +1,9 @@
 """k-means assignment: each point's nearest centre, by the exact function, behind bounds.
 
 Each point keeps an upper bound to its own centre and a lower bound to all the others (Hamerly,
-2010). A centre that moves by δ changes a distance by at most δ, so bounds are stored against running
-totals of the moves, and are only rewritten for the points that fail them. Distances are first taken
-in float32, where the true one is within
+2010). A centre that moves by δ changes a distance by at most δ, so bounds are stored against
+running totals of the moves, and are only rewritten for the points that fail them. Distances are
+first taken in float32, where the true one is within
 
     estimate × (1 ± rounding) ± error
 
@@ -50,7 +50,7 @@ class Points(NamedTuple):
 class Centres(NamedTuple):
     values: Span  # float32, as the points are
     strips: Span  # the same, 16 to a strip
-    count: int
+    size: int
     moved: Span  # float32, padded: how far each has moved in all
     any_moved: float  # the running total of the largest move
     ruler: Ruler  # the exact function, with the points as its rows

@@ -91,7 +91,7 @@ def _list_rivals(points: Points, centres: Centres, own: int, radius: float, riva
     """The centres within ``radius`` of one, filled up to a multiple of four with the absent one."""
     centre, count, size = row_of(centres.values, own, points.padded), 0, points.padded * STRIP
     limit = min(radius * radius, FAR)
-    for first in range(0, centres.count, STRIP):
+    for first in range(0, centres.size, STRIP):
         marks = bits_at_most(
             strip_squares(centre, points.width, part(centres.strips, first * points.padded, size)),
             limit,
@@ -100,7 +100,7 @@ def _list_rivals(points: Points, centres: Centres, own: int, radius: float, riva
         count += count_bits(marks & 255)
         store(rivals, count, set_lanes(marks >> LANES) + (first + LANES))
         count += count_bits(marks >> LANES)
-    store(rivals, count, full(centres.count, np.int32, LANES))
+    store(rivals, count, full(centres.size, np.int32, LANES))
     return (count + _TOGETHER - 1) // _TOGETHER * _TOGETHER
 
 
@@ -141,8 +141,8 @@ def assign_narrow(
         scratch(np.int32, STRIP),
     )
     size, padded = stop - start + LANES, points.padded
-    order, ends = part(room, 0, size), part(room, 2 * size, centres.count if by_cluster else 1)
-    rivals = part(room, 2 * size + centres.count, centres.count + 2 * STRIP)
+    order, ends = part(room, 0, size), part(room, 2 * size, centres.size if by_cluster else 1)
+    rivals = part(room, 2 * size + centres.size, centres.size + 2 * STRIP)
     count = ends[0] = list_doubtful(centres, bounds, start, stop, order)
     if by_cluster:
         doubtful, order = part(order, 0, count), part(room, size, size)

@@ -1,4 +1,4 @@
-"""Assignment for wide rows: a bound for each point and centre (Elkan, 2003) spares most distances."""
+"""Assignment for wide rows, behind a bound for each point and centre (Elkan, 2003)."""
 
 import numpy as np
 
@@ -89,7 +89,7 @@ def assign_wide(
     room: Span,
     squares: Span,
 ) -> int:
-    """Reassign a range of points, whose rows are padded to pairs of vectors; return how many changed."""
+    """Reassign a range of points, padded to pairs of vectors; return how many changed."""
     size, padded, slots = stop - start + LANES, points.padded, len(centres.moved)
     doubtful, rivals, found = (
         part(room, 0, size),

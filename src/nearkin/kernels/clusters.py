@@ -43,7 +43,8 @@ def move_rows(
 ) -> None:
     """Take each moved row from its old cluster's sum and add it to its new one's, for ``mine``.
 
-    ``lost`` collects each addition's rounding error, so a row that leaves a cluster leaves no trace.
+    ``lost`` collects each addition's rounding error, so a row that leaves a cluster leaves no
+    trace.
     A sum's last entry is the weight. An old cluster of -1 is none.
     """
     size = len(sums) // len(mine)
@@ -100,8 +101,8 @@ def try_candidates(
 ) -> None:
     """Write, per block, by how much each candidate in the strip would lower the potential.
 
-    ``apart`` has each centre's squared distance to the nearest candidate, quartered. A candidate twice as
-    far from a point's centre as the point is cannot be nearer.
+    ``apart`` has each centre's squared distance to the nearest candidate, quartered. A candidate
+    twice as far from a point's centre as the point is cannot be nearer.
     """
     listed = scratch(np.int32, _LISTED)
     for block in range(len(gains) // STRIP):

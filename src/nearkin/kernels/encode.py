@@ -70,7 +70,7 @@ def centre_points(
 
 
 @inline
-def _unit_for(point: Span) -> float:
+def _unit_for(point: Span) -> np.float32:
     """The finest unit that keeps each code, and each chunk's norm, within its limit."""
     widest, longest = full(0.0, np.float32, LANES), np.float32(0)
     for start in range(0, len(point), CHUNK):

@@ -1,7 +1,7 @@
 """Turning marks into lists of places.
 
-A store whose address waits on a comparison holds up every load after it on many machines, so callers
-gather 64 marks before they list any.
+A store whose address waits on a comparison holds up every load after it on many machines, so
+callers gather 64 marks before they list any.
 """
 
 from nearkin.kernels.machine.compiler import inline

@@ -302,7 +302,7 @@ def _bray_curtis(batch: Batch, query: Span, params: Span) -> Vector:
 @inline
 def _known_difference(batch: Batch, query: Span, params: Span, axis: int) -> Vector:
     gap = difference(batch, query, params, axis)
-    return select(gap == gap, gap, 0.0)  # noqa: PLR0124
+    return select(gap == gap, gap, 0.0)
 
 
 _known_euclidean = _root_of_powers(_known_difference, _add_square, _square_root)

@@ -1,11 +1,13 @@
 """The scan: every row against every query, a tile at a time, never as a distance matrix.
 
-**The Euclidean bound.** With stand-ins q̂ and x̂ within e_q and e_x of the true points, a row within T
-of the query has ‖q̂ − x̂‖ ≤ R + e_x, where R = T + e_q is the pool's limit. Squared and rearranged:
+**The Euclidean bound.** With stand-ins q̂ and x̂ within e_q and e_x of the true points, a row
+within T of the query has ‖q̂ − x̂‖ ≤ R + e_x, where R = T + e_q is the pool's limit. Squared and
+rearranged:
 
     (‖x̂‖² − e_x²) − 2 q̂·x̂ − 2 R e_x  ≤  R² − ‖q̂‖²
 
-The rounding of q̂·x̂ is at most γ‖q̂‖‖x̂‖ ≤ γ(‖q̂‖² + ‖x̂‖²)/2, so both squares come shrunk by 1 − γ.
+The rounding of q̂·x̂ is at most γ‖q̂‖‖x̂‖ ≤ γ(‖q̂‖² + ‖x̂‖²)/2, so both squares come shrunk by 1 −
+γ.
 A row that passes gets the key ‖q̂ − x̂‖ − e_x.
 
 **Other bounds** are linear: the key is gain × value − tolerance × e_x. Both kinds are the one test
@@ -176,7 +178,7 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
     def find_hits(
         panel: Panel, group: Span, probes: Span, first: int, stop: int, hits: Hits
     ) -> tuple[int, int]:
-        """Run tiles from ``first`` until enough may hold a candidate. Returns how far, and how many."""
+        """Run tiles from ``first`` until there are enough hits. Returns how far, and how many."""
         # The group's largest tolerance serves for this first look.
         tolerance, count, steps = np.float32(0), 0, panel.steps
         for member in range(GROUP):

@@ -139,7 +139,9 @@ def _distribute(source: Pairs, count: int, target: Pairs, ends: Span) -> None:
 
 @helper
 def key_at_rank(keys: Span, count: int, rank: int) -> float:
-    """A little above the ``rank``-th smallest key, by bisection. Overwrites the room past the end."""
+    """A little above the ``rank``-th smallest key, by bisection. Overwrites the room
+    past the end.
+    """
     low, high = _key_range(keys, count)
     store(keys, count, full(np.inf, np.float64, LANES))
     for _ in range(_BISECTIONS):

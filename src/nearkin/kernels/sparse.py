@@ -23,14 +23,26 @@ from nearkin.kernels.rows import BATCH, Rows, Ruler
 
 # A column that is zero in both rows adds nothing to these, so leaving it out changes no bit.
 SPARSE_FORMULAS = frozenset(
-    "euclidean sqeuclidean manhattan chebyshev minkowski cosine inner_product canberra braycurtis".split()
+    [
+        "euclidean",
+        "sqeuclidean",
+        "manhattan",
+        "chebyshev",
+        "minkowski",
+        "cosine",
+        "inner_product",
+        "canberra",
+        "braycurtis",
+    ]
 )
 _PAST_THE_END = 2**31
 
 
 @cache
 def sparse_measure(name: str, dtype: type) -> Kernel:
-    """The kernel behind ``rows.measure``: the dense formula, on the columns that either row uses."""
+    """The kernel behind ``rows.measure``: the dense formula, on the columns that
+    either row uses.
+    """
     formula = FORMULAS[name]
 
     @kernel

@@ -81,6 +81,7 @@ _BLOCK_KEYS = _BLOCKS * LEAF_LANES
 _SHORTLIST_MARGIN = 1.5
 _UNUSUAL = 4  # times the usual steps, at which a sweep gives up
 _SECOND_GUESSES = 2
+_DESCEND_EVERY = 64
 _MOST_GUESSED_WIDTH = 5  # above, a little too much radius is far too many leaves, unless k is large
 _CLEARLY = 1 - 2.0**-20
 _MEMORY = 0.25
@@ -217,14 +218,16 @@ def tree_search(shape: str, norm: str) -> Kernel:
 
     @kernel
     def search(tree: Tree, job: Job, pools: Pools, queue: Queue, budget: int) -> tuple[int, int]:
-        """Answer queries until ``budget`` steps are spent. Returns the queries done and the steps."""
+        """Answer queries until ``budget`` steps are spent. Returns the queries done
+        and the steps.
+        """
         points, slacks, order, cell_sizes = queue
         sides = view(scratch(np.float64, LISTED_SIDES), tree.bounds)
         shortlist = Shortlist(scratch(np.int32, MOST_LISTED), sides)
         listed, listed_limit, cell_end = -1, 0.0, 0
         pool, leaves = pools.states[0], scratch(np.int32, SWEEP_ROOM)
         k, width = job.ask.k, tree.width
-        is_guessing = k > 0 and width <= _MOST_GUESSED_WIDTH + k // 16
+        may_guess, descent_steps = k > 0 and width <= _MOST_GUESSED_WIDTH + k // 16, 0.0
         typical, margin, usual_steps, steps = np.inf, 1 + 2 / math.sqrt(k + 1), 16.0, 0
         for position in range(len(order)):
             query, upcoming = order[position], order[min(position + _LOOK_AHEAD, len(order) - 1)]
@@ -232,12 +235,21 @@ def tree_search(shape: str, norm: str) -> Kernel:
             prefetch_to_write(job.sink.distances, upcoming * k)
             prefetch_to_write(job.sink.rows, upcoming * k)
             point, slack = part(points, query * width, width), slacks[query] if len(slacks) else 0.0
+            # Now and then a descent shows whether guessing pays, as it does not far from the rows.
+            is_guessing = (
+                may_guess and position % _DESCEND_EVERY > 0 and usual_steps < 3 * descent_steps
+            )
             guess, misses, steps_before = typical * margin if is_guessing else np.inf, 0, steps
             while True:
                 open_pool(job, pool, query, 1.0, slack)
                 count_inside(job, pool)
                 guess_limit(job, pool, guess)
-                if len(cell_sizes) and cell_sizes[position] and position >= cell_end:
+                if (
+                    len(cell_sizes)
+                    and cell_sizes[position]
+                    and position >= cell_end
+                    and pool.limit < np.inf
+                ):
                     cell_end = min(position + cell_sizes[position], len(order))
                     listed_limit = pool.limit * _SHORTLIST_MARGIN
                     cell = part(order, position, cell_end - position)
@@ -262,12 +274,16 @@ def tree_search(shape: str, norm: str) -> Kernel:
                         break
                 misses += 1
                 guess = guess * margin * margin if misses <= _SECOND_GUESSES else np.inf
-            margin *= _MARGIN_AFTER_MISS if misses else _MARGIN_AFTER_HIT
+            margin *= _MARGIN_AFTER_MISS if misses else _MARGIN_AFTER_HIT if is_guessing else 1.0
             margin = min(max(margin, _LEAST_MARGIN), _MOST_MARGIN)
             needed = key_limit(job.source, pool, pool.worst)
             typical += (needed - typical) * _MEMORY
             typical = min(typical, _FORGET * needed) if typical < np.inf else needed
-            usual_steps += (steps - steps_before - usual_steps) / 8
+            if is_guessing or not k:
+                usual_steps += (steps - steps_before - usual_steps) / 8
+            else:
+                descent_steps += (steps - steps_before - descent_steps) / (4 if position else 1)
+                usual_steps += (descent_steps - usual_steps) / _DESCEND_EVERY
             if steps >= budget:
                 return position + 1, steps
         return len(order), steps

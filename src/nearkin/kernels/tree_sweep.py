@@ -53,7 +53,7 @@ def sweeper(gaps_to: Callable[..., Vector]) -> Callable[..., tuple[int, int]]:
     def sweep(
         tree: Tree, job: Job, query: int, point: Span, limit: float, most: int, leaves: Span
     ) -> tuple[int, int]:
-        """List the leaves within the limit. Returns their number, or -1 past ``most``, and the steps."""
+        """List the leaves within the limit. Returns how many (-1 past ``most``) and the steps."""
         branches = scratch(np.int32, SWEEP_ROOM)
         node = steps = waiting = count = 0
         while waiting + count <= most:

@@ -9,7 +9,9 @@ from nearkin.kernels.machine.spans import Span, part
 
 
 class Ballots(NamedTuple):
-    """Each query's neighbours: the first k of ``stride``, or if k is 0, those between two offsets."""
+    """Each query's neighbours: the first k of ``stride``, or if k is 0, those between
+    two offsets.
+    """
 
     rows: Span
     weights: Span  # laid out as the rows are; empty when all are equal

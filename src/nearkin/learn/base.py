@@ -1,4 +1,4 @@
-"""What the neighbour estimators share: scikit-learn's parameters and errors, around an ``Index``."""
+"""What the neighbour estimators share: scikit-learn's interface around an ``Index``."""
 
 import math
 import warnings
@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, MultiOutputMixin
-from sklearn.metrics import DistanceMetric
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearkin.kernels.votes import Ballots
@@ -24,7 +23,7 @@ SEARCH_CONSTRAINTS: dict[str, Any] = {
     "algorithm": [StrOptions(set(ALGORITHMS))],
     "leaf_size": [Interval(Integral, 1, None, closed="left")],
     "p": [Interval(Real, 0, None, closed="right"), None],
-    "metric": [StrOptions(set(metrics.NAMES)), callable, DistanceMetric],
+    "metric": [StrOptions(set(metrics.NAMES)), callable, HasMethods(["pairwise", "rdist_to_dist"])],
     "metric_params": [dict, None],
     "n_jobs": [Integral, None],
 }
@@ -119,9 +118,12 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
         metric, params = self.metric, dict(self.metric_params or {})
         if "p" in params and self.p is not None:
-            message = "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored."
+            message = (
+                "Parameter p is found in metric_params. The corresponding parameter from "
+                "__init__ is ignored."
+            )
             warnings.warn(message, SyntaxWarning, stacklevel=4)
-        if isinstance(metric, DistanceMetric):
+        if hasattr(metric, "rdist_to_dist"):
             metric, params = _named(metric)
         if metric in ("minkowski", "p"):
             p, weights = params.pop("p", self.p), params.pop("w", None)
@@ -144,14 +146,16 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             raise ValueError(
                 f"Metric '{metric}' not valid for kd_tree; use auto, ball_tree or brute"
             )
-        if metric == "minkowski" and isinstance(params["p"], Real) and 0 < params["p"] < 1:
+        if metric == "minkowski" and isinstance(params["p"], float) and 0 < params["p"] < 1:
             if algorithm.endswith("tree"):
                 raise ValueError(
-                    f'algorithm="{algorithm}" does not support 0 < p < 1 for the Minkowski metric. To '
+                    f'algorithm="{algorithm}" does not support 0 < p < 1 '
+                    "for the Minkowski metric. To "
                     'resolve this problem either set p >= 1 or algorithm="brute".'
                 )
             warnings.warn(
-                "Mind that for 0 < p < 1, Minkowski metrics are not distance metrics. Continuing the "
+                "Mind that for 0 < p < 1, Minkowski metrics are not distance metrics. "
+                "Continuing the "
                 "execution with `algorithm='brute'`.",
                 stacklevel=3,
             )
@@ -188,7 +192,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         index: Index = self._search
         if self.algorithm.endswith("tree") and issparse(X) and index.algorithm_ != "brute":
             raise ValueError(
-                f"{self.algorithm} does not work with sparse matrices. Densify the data, or set algorithm='brute'"
+                f"{self.algorithm} does not work with sparse matrices. Densify the data, or "
+                "set algorithm='brute'"
             )
         return index if index.n_jobs == self.n_jobs else index.with_n_jobs(self.n_jobs)
 
@@ -211,7 +216,8 @@ class KNeighborsMixin(NeighborsBase):
         return self.weights
 
     def _ballots(self, X: Any) -> Ballots:
-        return vote.nearest_ballots(*self.kneighbors(X), self._vote_weights())
+        distances, rows = self.kneighbors(X)
+        return vote.nearest_ballots(distances, rows, self._vote_weights())
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -238,7 +244,8 @@ class KNeighborsMixin(NeighborsBase):
         X = X if X is None else self._validated(X)
         if k > self.n_samples_fit_ - (X is None):
             raise ValueError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, "
                 f"n_samples_fit = {self.n_samples_fit_}, "
                 f"n_samples = {self.n_samples_fit_ if X is None else X.shape[0]}"
             )
@@ -313,7 +320,9 @@ class RadiusNeighborsMixin(NeighborsBase):
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """``radius_neighbors`` as a sparse matrix of ones or, with ``mode="distance"``, of distances."""
+        """``radius_neighbors`` as a sparse matrix of ones or, with ``mode="distance"``, of
+        distances.
+        """
         check_fitted(self, "n_samples_fit_")
         graphs.check_mode(mode)
         return graphs.as_graph(

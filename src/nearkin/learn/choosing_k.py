@@ -47,7 +47,7 @@ class _ChoosesK(KNeighborsMixin):
     def _candidates(self, rows: int) -> list[int]:
         given = self.n_neighbors
         if given is None or isinstance(given, Integral):
-            return list(range(1, (given or min(math.isqrt(rows), MOST_DEFAULT_K)) + 1))
+            return list(range(1, int(given or min(math.isqrt(rows), MOST_DEFAULT_K)) + 1))
         ks = list(given)
         if not ks or not all(isinstance(k, Integral) and int(k) > 0 for k in ks):
             raise ValueError(f"n_neighbors must hold whole numbers of at least 1, got {given!r}")
@@ -75,9 +75,9 @@ class _ChoosesK(KNeighborsMixin):
         most = max((k for k, _ in grid if k <= room), default=0)
         if not most:
             return scores
-        found = model.kneighbors(None if is_own else X, most)
+        distances, rows = model.kneighbors(None if is_own else X, most)
         by_k = {
-            weights: vote.ballots_by_k(*found, weights)
+            weights: vote.ballots_by_k(distances, rows, weights)
             for _, weights in grid[: len(self._weightings())]
         }
         scorer = check_scoring(model, self.scoring)

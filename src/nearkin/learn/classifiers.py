@@ -40,7 +40,8 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
         return self._fit_valid(*self._validated(X, y, reset=True))
 
     def _fit_valid(self, X: Any, y: Any, classes: Any = None) -> Self:
-        vars(self).pop("n_samples_fit_", None)  # a failure must not leave old rows with new labels
+        # A failure must not leave old rows with new labels.
+        self.__dict__.pop("n_samples_fit_", None)
         columns, self.outputs_2d_ = label_columns(y)
         self._labels = [Labels(column) for column in columns.T]
         self._declare(classes)
@@ -99,7 +100,9 @@ class KNeighborsVoter(ClassifierBase, KNeighborsMixin):
         return self._stacked([labels.classes[election.winners] for labels, election in pairs])
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, in the order of ``classes_``; a list for several outputs."""
+        """Each class's share of the vote, in the order of ``classes_``; a list for
+        several outputs.
+        """
         elections = self._elect(self._ballots(X), scores=True)
         return self._per_output([vote.probabilities(election.scores) for election in elections])
 
@@ -230,18 +233,21 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
         each = given if is_many(given) else [given] * len(self._labels)
         if len(each) != len(self._labels):
             raise ValueError(
-                f"The length of outlier_label: {given} is inconsistent with the output length: {len(self._labels)}"
+                f"The length of outlier_label: {given} is inconsistent with the output "
+                f"length: {len(self._labels)}"
             )
         for labels, label in zip(self._labels, each, strict=True):
             classes = labels.classes
             if is_many(label):
                 raise TypeError(
-                    f"The outlier_label of classes {classes} is supposed to be a scalar, got {label}."
+                    f"The outlier_label of classes {classes} is supposed to be "
+                    f"a scalar, got {label}."
                 )
             both_text = classes.dtype.kind == "U" and isinstance(label, str)
             if not both_text and np.append(classes, label).dtype != classes.dtype:
                 raise TypeError(
-                    f"The dtype of outlier_label {label} is inconsistent with classes {classes} in y."
+                    f"The dtype of outlier_label {label} is inconsistent with classes "
+                    f"{classes} in y."
                 )
         return each
 
@@ -250,7 +256,8 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
         outliers = np.flatnonzero(np.diff(ballots.offsets) == 0)
         if len(outliers) and self.outlier_label_ is None:
             raise ValueError(
-                f"No neighbors found for test samples {outliers!r}, you can try using larger radius, "
+                f"No neighbors found for test samples {outliers!r}, you can "
+                "try using larger radius, "
                 "giving a label for outliers, or considering removing them from your dataset."
             )
         elections = [
@@ -261,7 +268,8 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
             is_label = labels.classes == self.outlier_label_[output]
             if not is_label.any():
                 warnings.warn(
-                    f"Outlier label {self.outlier_label_[output]} is not in training classes. All class "
+                    f"Outlier label {self.outlier_label_[output]} is not in training "
+                    "classes. All class "
                     "probabilities of outliers will be assigned with 0.",
                     stacklevel=3,
                 )
@@ -280,6 +288,8 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
         return self._stacked(predictions)
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, in the order of ``classes_``; a list for several outputs."""
+        """Each class's share of the vote, in the order of ``classes_``; a list for
+        several outputs.
+        """
         elections = self._elect(X, scores=True)
         return self._per_output([vote.probabilities(election.scores) for election in elections])

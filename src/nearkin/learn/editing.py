@@ -1,4 +1,4 @@
-"""Dropping training rows: those that are noise (editing), and those that add nothing (condensing)."""
+"""Dropping training rows that are noise (editing) or that add nothing (condensing)."""
 
 import warnings
 from numbers import Integral
@@ -16,7 +16,7 @@ from nearkin.search.index import Index
 from nearkin.search.pairwise import pairwise_distances
 from nearkin.search.threads import blocks
 
-_HART_BLOCK = 512
+_HART_BLOCK, _HART_AHEAD = 512, 16
 
 
 def unopposed(index: Index, labels: Labels, class_weights: Array, k: int) -> Array:
@@ -39,7 +39,11 @@ class _Sampler(NeighborsBase):
 
     def _new_index(self, rows: Any) -> Index:
         metric, params = self._effective_metric()
-        options = {"algorithm": self.algorithm, "leaf_size": self.leaf_size, "n_jobs": self.n_jobs}
+        options: dict[str, Any] = {
+            "algorithm": self.algorithm,
+            "leaf_size": self.leaf_size,
+            "n_jobs": self.n_jobs,
+        }
         return Index(rows, metric, **options, **params)
 
     def _keep(self, X: Any, labels: Labels) -> Array:
@@ -119,7 +123,7 @@ class _NearestKept:
 
     def offer(self, askers: Array, distances: Array, rows: Any) -> None:
         distances, known = (
-            np.nan_to_num(distances, nan=np.inf, posinf=np.inf),
+            np.fmin(distances, np.inf),
             self.distances[askers],
         )
         is_nearer = (distances < known) | ((distances == known) & (rows < self.rows[askers]))
@@ -219,8 +223,19 @@ class Condenser(_Sampler):
 
     def _sweep(self, X: Any, codes: Array, block: Array, nearest: _NearestKept) -> list[int]:
         (metric, params), kept = self._effective_metric(), []
-        while (is_wrong := codes[nearest.rows[block]] != codes[block]).any():
-            row, block = block[is_wrong.argmax()], block[is_wrong.argmax() + 1 :]
-            kept.append(row)
-            nearest.offer(block, pairwise_distances(X[[row]], X[block], metric, **params)[0], row)
+        measured: dict[int, Array] = {}  # from a row to the whole block
+        start = 0
+        while len(
+            wrong := start
+            + np.flatnonzero(codes[nearest.rows[block[start:]]] != codes[block[start:]])
+        ):
+            if wrong[0] not in measured:  # the next few wrong rows are likely to be kept too
+                some = wrong[:_HART_AHEAD]
+                distances = pairwise_distances(
+                    X[block[some]], X[block], metric, n_jobs=self.n_jobs, **params
+                )
+                measured.update(zip(some.tolist(), distances, strict=True))
+            kept.append(block[wrong[0]])
+            start = wrong[0] + 1
+            nearest.offer(block[start:], measured[wrong[0]][start:], kept[-1])
         return kept

@@ -16,7 +16,8 @@ from nearkin.search.collectors import Neighborhoods
 def check_mode(mode: str) -> None:
     if mode not in ("connectivity", "distance"):
         raise ValueError(
-            f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead'
+            'Unsupported mode, must be one of "connectivity", or "distance" but got '
+            f'"{mode}" instead'
         )
 
 
@@ -67,7 +68,8 @@ class GraphSearch:
         offsets = np.searchsorted(self._owners, np.arange(self.count + 1))
         if self._fewest < (needed := k + self._is_own):
             raise ValueError(
-                f"{needed} neighbors per samples are required, but some samples have only {self._fewest} "
+                f"{needed} neighbors per samples are required, but some samples have only "
+                f"{self._fewest} "
                 "neighbors in precomputed graph matrix. Decrease number of neighbors used or "
                 "recompute the graph with more neighbors."
             )

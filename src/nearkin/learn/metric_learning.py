@@ -115,7 +115,7 @@ class Lesson:
         return np.flatnonzero(is_used), Candidates(place[anchors], place[neighbors])
 
     def learn(self, metric: str, teachers: Array, is_full: bool, effort: int = 1) -> Array:
-        """Weights or, if ``is_full``, a matrix, under which the ``teachers`` rows are predicted well."""
+        """Weights, or if ``is_full`` a matrix, under which the ``teachers`` are well predicted."""
         rng, (count, width) = np.random.default_rng(self.seed), self.points.shape
         size = -(-width // LANES) * LANES
         padded = np.zeros((count, size), np.float32)

@@ -27,7 +27,8 @@ class RegressorBase(RegressorMixin, NeighborsBase):
         return self._fit_valid(*self._validated(X, y, reset=True))
 
     def _fit_valid(self, X: Any, y: Any) -> Self:
-        vars(self).pop("n_samples_fit_", None)  # a failure must not leave old rows with new targets
+        # A failure must not leave old rows with new targets.
+        self.__dict__.pop("n_samples_fit_", None)
         self._targets = Values(y)
         self._fit_rows(X)
         return self
@@ -36,7 +37,7 @@ class RegressorBase(RegressorMixin, NeighborsBase):
         raise NotImplementedError
 
     def predict(self, X: Any) -> Array:
-        """The weighted mean of each query's neighbours. ``None`` predicts each fitted row from the others."""
+        """The neighbours' weighted mean. ``None`` predicts each fitted row from the others."""
         means = vote.average(self._ballots(X), self._targets.values)
         return self._targets.shaped(means)
 

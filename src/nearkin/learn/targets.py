@@ -1,4 +1,4 @@
-"""What each stored row votes for. Both kinds grow at amortised constant cost, for ``partial_fit``."""
+"""What each stored row votes for. Both kinds grow cheaply, for ``partial_fit``."""
 
 import warnings
 from typing import Any

@@ -66,9 +66,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KNeighborsMixin):
     """Turn rows into a sparse graph of their neighbours, for estimators with a precomputed metric.
 
-    A drop-in for ``sklearn.neighbors.KNeighborsTransformer``. As there, ``mode="distance"`` finds one
-    more than ``n_neighbors``, since a fitted row is its own first neighbour. The other parameters are
-    those of ``NearestNeighbors``.
+    A drop-in for ``sklearn.neighbors.KNeighborsTransformer``. As there, ``mode="distance"`` finds
+    one more than ``n_neighbors``, since a fitted row is its own first neighbour. The other
+    parameters are those of ``NearestNeighbors``.
 
     Examples
     --------
@@ -120,7 +120,8 @@ def _searcher(
         for name, value in metric.items():
             if value != getattr(X, name):
                 raise ValueError(
-                    f"Got {value} for {name}, while the estimator has {getattr(X, name)} for the same parameter."
+                    f"Got {value} for {name}, while the estimator has {getattr(X, name)} for "
+                    "the same parameter."
                 )
         model = X
     else:
@@ -161,7 +162,7 @@ def radius_neighbors_graph(
     include_self: bool | str = False,
     n_jobs: int | None = None,
 ) -> Any:
-    """The sparse graph of the rows within ``radius``, as ``sklearn.neighbors.radius_neighbors_graph``."""
+    """The sparse graph of the rows within ``radius``, as scikit-learn's function makes it."""
     model, queries = _searcher(
         X, mode, include_self, n_jobs, metric=metric, p=p, metric_params=metric_params
     )

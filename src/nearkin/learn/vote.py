@@ -55,7 +55,7 @@ def _inverse(distances: Array, power: int, any_in_query: Callable[[Array], Array
 
 
 def _any_in_row(mask: Array) -> Array:
-    return mask.any(axis=1, keepdims=True)
+    return np.asarray(mask.any(axis=1, keepdims=True))
 
 
 def _gaussian(distances: Array) -> Array:
@@ -157,7 +157,9 @@ def probabilities(scores: Array) -> Array:
 
 
 def average(ballots: Ballots, values: Array) -> Array:
-    """Means of (rows, outputs) float64 values. A query with no neighbours gets NaN and a warning."""
+    """Means of (rows, outputs) float64 values. A query with no neighbours gets NaN
+    and a warning.
+    """
     means = np.empty((count(ballots), values.shape[1]))
     votes.average(ballots, values, values.shape[1], means)
     if (len(ballots.weights) or not ballots.k) and (is_empty := np.isnan(means[:, 0])).any():

@@ -206,7 +206,7 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
             if (multipliers == 1).all():
                 break
         self.feature_weights_, self.classes_ = weights, labels.classes
-        options = {
+        options: dict[str, Any] = {
             "weights": _SimilarityVote(self.metric_),
             "metric": self.metric_,
             "n_jobs": self.n_jobs,

@@ -27,7 +27,7 @@ def _curve(ax: Any, ks: Any, values: Any, index: int = 0) -> Any:
 
 
 def error_by_k(model: Any, ax: Any = None) -> Any:
-    """The cross-validated error, or other score, of a fitted ``KNeighborsClassifierCV`` or regressor."""
+    """The error, or other score, for each k of a fitted ``KNeighborsClassifierCV`` or regressor."""
     ax, results = style.axes(ax), model.cv_results_
     is_error = is_classifier(model) and model.scoring in (None, "accuracy")
     ks, values = (

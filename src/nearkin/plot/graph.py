@@ -16,8 +16,10 @@ class _Graph(graphviz.Digraph):
             return getattr(super(), method)(*args, **options)
         except graphviz.ExecutableNotFound:
             raise RuntimeError(
-                "drawing a graph needs Graphviz's `dot` program: install it with `apt install graphviz`, "
-                "`brew install graphviz` or `winget install graphviz`. `.source` gives the DOT text without it"
+                "drawing a graph needs Graphviz's `dot` program: install it with `apt "
+                "install graphviz`, "
+                "`brew install graphviz` or `winget install graphviz`. `.source` gives the "
+                "DOT text without it"
             ) from None
 
     def render(self, *args: Any, **options: Any) -> Any:

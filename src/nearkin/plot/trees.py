@@ -110,7 +110,8 @@ def _draw_search(
 
 
 def partition(tree: TextbookKDTree, query: Any = None, k: int = 1, ax: Any = None) -> Any:
-    """The plane as a 2-D textbook tree cuts it, to nine levels, with thinner lines for deeper splits.
+    """The plane as a 2-D textbook tree cuts it, to nine levels, with thinner lines for deeper
+    splits.
 
     Up to 40 points show their row numbers. A query is a star, with a circle through its k-th
     neighbour; the cells that its search pruned are shaded.
@@ -157,7 +158,7 @@ def search_animation(tree: TextbookKDTree, query: Any, k: int = 1, ax: Any = Non
 
 
 def cells(tree: Index, ax: Any = None) -> Any:
-    """The boxes of a 2-D ``KDTree`` or the balls of a ``BallTree``: its leaves, or upper levels of many."""
+    """The leaves of a 2-D ``KDTree`` or ``BallTree``; if they are many, an upper level."""
     engines = tree.engines()
     drawable = [
         e for e in engines if isinstance(e, TreeEngine) and e.has_lookup and e.tree.width == 2

@@ -57,7 +57,7 @@ def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
             np.float32 if size <= (4 if kind == "f" else 2) else float, copy=False
         )
         if size > (8 if kind == "f" else 4):
-            changed = (floats.astype(values.dtype) != values) & (values == values)  # noqa: PLR0124
+            changed = (floats.astype(values.dtype) != values) & (values == values)
             if changed.any():
                 index = int(changed.argmax())
                 where = _cell(values, index, sparse)

@@ -76,7 +76,9 @@ def within(engine: Engine, request: Request, count_only: bool) -> tuple[Array, l
                     _check_pairs_fit(int(counts.sum()))
                 yield
 
-        threads.run([partial(run, *both) for both in zip(plan.tasks, sinks)], plan.threads)
+        threads.run(
+            [partial(run, *both) for both in zip(plan.tasks, sinks, strict=True)], plan.threads
+        )
         if count_only:
             return counts.sum(axis=0), []
         _check_pairs_fit(int(counts.sum()))

@@ -121,7 +121,9 @@ class Index:
         return self._state.settings.n_jobs
 
     def engines(self) -> list[Engine]:
-        """What holds the rows now, for drawing or measuring it. Engines are not a stable interface."""
+        """What holds the rows now, for drawing or measuring it. Engines are not a
+        stable interface.
+        """
         return [segment.choice.engine for segment in self._state.segments]
 
     def with_n_jobs(self, n_jobs: int | None) -> "Index":
@@ -164,12 +166,11 @@ class Index:
             and 0 < k <= _MOST_LOOKED_UP
             and k <= state.live
             and max_distance is None
-            and (plain := state.plain_choice) is not None
-            and plain.engine.has_lookup
             and Q.dtype.char in "fd"
             and math.isfinite(sum(Q.tolist()[0]))
+            and (found := state.lookup(Q, k)) is not None
         ):
-            return plain.engine.lookup(Q, k)  # type: ignore[attr-defined]
+            return found
         k, available = check_count(k, "k"), state.live - (Q is None)
         if k > available:
             others = "other rows" if Q is None else "rows"

@@ -86,4 +86,4 @@ def distance(x: Any, y: Any, metric: Any = "euclidean", **metric_params: Any) ->
         pair.append(as_matrix(table, name, allow_nan=metric == "nan_euclidean"))
     if pair[0].shape != pair[1].shape:
         raise ValueError(f"x has {pair[0].shape[1]} values, but y has {pair[1].shape[1]}")
-    return float(pairwise_distances(*pair, metric=metric, **metric_params)[0, 0])
+    return float(pairwise_distances(pair[0], pair[1], metric, **metric_params)[0, 0])

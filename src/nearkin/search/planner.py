@@ -28,8 +28,9 @@ FILTERS = ("none", "float32", "int8", "axes")
 
 _ALWAYS_TREE_WIDTH = 4  # up to here, no data makes a scan faster
 _ALWAYS_TRIED_WIDTH = 11
-_LEAST_TREE_ROWS = 64
+_LEAST_TREE_ROWS = 16
 _PREPARING_CYCLES = 600_000  # the Python around any preparation
+_LEAST_TRIED_CYCLES = 20_000_000  # a smaller job cannot win back a trial
 _LEAST_FOR_TRIALS = 100  # queries
 _MOST_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
 _MOST_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
@@ -135,30 +136,42 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
         if trees.uniform_cycles(size, width, k) * count < spare:
             return _tree(settings, rows)
         is_worth_a_trial = spare > min(now, filtering) / 2
-        if is_worth_a_trial and (tree := _tree_within(settings, trial, spare / count)):
+        if is_worth_a_trial and (tree := _tree_within(settings, trial, spare / count, count)):
             return tree
     if not is_filtered:
         if now <= filtering:
             return engine
         engine = _filtered(settings, rows, "int8" if in_bytes else "float32")
-    if not in_bytes or count < _LEAST_FOR_TRIALS or not isinstance(engine, FilteredScanEngine):
+    if (
+        not in_bytes
+        or count < _LEAST_FOR_TRIALS
+        or count * scanning < _LEAST_TRIED_CYCLES / 2
+        or not isinstance(engine, FilteredScanEngine)
+    ):
         return engine
     return _best_filter(settings, engine, trial, count)
 
 
-def _tree_within(settings: Settings, trial: trials.Trial, cycles: float) -> Engine | None:
+def _tree_within(
+    settings: Settings, trial: trials.Trial, cycles: float, count: float
+) -> Engine | None:
     """A kd-tree, if a query in it costs less than this. Cheaper tests come first."""
     rows, width = trial.rows, _space_width(settings.metric, trial.rows)
     assert settings.metric.space is not None
     if width > _MOST_MAPPED_WIDTH and not settings.metric.space.is_identity:
         return None
+    thinning = rows.size // _MOST_TRIED_VALUES
     if width > _ALWAYS_TRIED_WIDTH:
-        # Rows that fill few dimensions suit a tree, though less so the more columns they lie across.
+        if cycles * count < _LEAST_TRIED_CYCLES:
+            return None
+        thinning = max(thinning, 4 * (build_cycles(len(rows), width) > cycles * count / 16))
+        # Rows that fill few dimensions suit a tree, though less so the more columns they lie
+        # across.
         filled = min(trial.intrinsic_dimension(settings.metric), width)
         steps = trees.uniform_steps(len(rows), 0.8 * filled + math.log2(width / filled), trial.k)
         if steps * trees.step_cycles(width) > cycles:
             return None
-    if (thinning := rows.size // _MOST_TRIED_VALUES) > 1:
+    if thinning > 1:
         sample = _tree(settings, rows[shuffled_places(len(rows))[: len(rows) // thinning]])
         if trial.cycles(sample) * thinning**0.6 > cycles:
             return None

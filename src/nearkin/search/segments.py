@@ -3,13 +3,14 @@
 import sys
 import threading
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from nearkin.kernels.sorting import Pairs
 from nearkin.search import planner
 from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.collectors import merge
 from nearkin.search.engines.base import Engine, Request
 from nearkin.search.planner import Demand, Settings
 from nearkin.search.rulers import NO_INT64
@@ -122,11 +123,19 @@ class State:
     live: int = 0
     version: int = 0
 
-    @cached_property
-    def plain_choice(self) -> Choice | None:
-        """The only segment's choice, if its engine's rows are the index's, number for number."""
-        is_plain = len(self.segments) == 1 and self.live == self.next_number
-        return self.segments[0].choice if is_plain else None
+    def lookup(self, query: Array, k: int) -> tuple[Array, Array] | None:
+        """One finite query by the engines' short paths, if they all have one."""
+        best = None
+        for segment in self.segments:
+            engine: Any = segment.choice.engine
+            if segment.removed or not engine.has_lookup:
+                return None
+            found = engine.lookup(query, k)
+            if self.live == engine.size == self.next_number:
+                return found
+            segment.renumber(found[1])
+            best = Pairs(*found) if best is None else merge(best, Pairs(*found))
+        return best and (best.keys, best.items)
 
     def contents(self) -> tuple[Matrix, Array]:
         return _join([segment.contents(self.version) for segment in self.segments])
@@ -134,7 +143,7 @@ class State:
     def with_rows(self, rows: Matrix) -> "State":
         count, kept = rows.shape[0], list(self.segments)
         numbers = range(self.next_number, self.next_number + count)
-        pieces, size = [], count
+        pieces, size = list[tuple[Matrix, Array]](), count
         while kept and kept[-1].live < _SIZE_RATIO * size:
             size += kept[-1].live
             pieces.insert(0, kept.pop().contents(self.version))

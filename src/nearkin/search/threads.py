@@ -90,7 +90,9 @@ def thread_count(n_jobs: int | None, cycles: float = float("inf")) -> int:
 
 
 def run(tasks: Sequence[Task], threads: int) -> None:
-    """Run the tasks here and on up to ``threads - 1`` helpers. An error or Ctrl-C stops them all."""
+    """Run the tasks here and on up to ``threads - 1`` helpers. An error or Ctrl-C
+    stops them all.
+    """
     if min(threads, len(tasks)) <= 1:
         for task in tasks:
             deque(task() or (), maxlen=0)

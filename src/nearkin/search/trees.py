@@ -47,7 +47,8 @@ class _Tree(Index):
         breadth_first: bool = False,
         sort_results: bool = True,
     ) -> Any:
-        """Find the k nearest rows: (distances, indices), or without ``return_distance`` the indices.
+        """Find the k nearest rows: (distances, indices), or without ``return_distance`` the
+        indices.
 
         The last three arguments choose a strategy in scikit-learn, and cannot change an answer
         here. Results are always sorted.
@@ -55,7 +56,7 @@ class _Tree(Index):
         distances, indices = super().query(X, k)
         return (distances, indices) if return_distance else indices
 
-    def query_radius(  # type: ignore[override]
+    def query_radius(
         self,
         X: Any,
         r: Any,
@@ -78,10 +79,23 @@ class KDTree(_Tree):
     """
 
     _algorithm = "kd_tree"
-    valid_metrics: ClassVar[list[str]] = (
-        "euclidean l2 minkowski p manhattan cityblock l1 chebyshev infinity sqeuclidean "
-        "seuclidean mahalanobis cosine correlation haversine"
-    ).split()
+    valid_metrics: ClassVar[list[str]] = [
+        "euclidean",
+        "l2",
+        "minkowski",
+        "p",
+        "manhattan",
+        "cityblock",
+        "l1",
+        "chebyshev",
+        "infinity",
+        "sqeuclidean",
+        "seuclidean",
+        "mahalanobis",
+        "cosine",
+        "correlation",
+        "haversine",
+    ]
 
 
 class BallTree(_Tree):

@@ -1,4 +1,4 @@
-"""The classic kd-tree, with one point in each node: written to be read, and to check homework by."""
+"""The classic kd-tree, with one point in each node, written to be read."""
 
 import math
 from bisect import insort
@@ -227,7 +227,8 @@ class TextbookKDTree:
         best = "none" if step.best_distance == math.inf else f"{step.best_distance:.4g}"
         return (
             f"{step.action:<9} {point_text(self.points[step.node])} row {step.node}: "
-            f"{step.plane_distance:.4g} from its {self.axis_name(step.axis)} plane, best so far {best}"
+            f"{step.plane_distance:.4g} from its {self.axis_name(step.axis)} plane, "
+            f"best so far {best}"
         )
 
 

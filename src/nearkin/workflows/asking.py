@@ -17,7 +17,7 @@ _MOST_LISTED = 12
 
 
 def shown(value: Any, is_date: bool = False) -> str:
-    if value is None or value != value:  # noqa: PLR0124
+    if value is None or value != value:
         return ""
     if is_date:
         return str(np.datetime64(int(value), "D"))

@@ -92,7 +92,8 @@ def _pieces(
     )
     if (options.k or 0) > index.size - (queries is None):
         raise ValueError(
-            f"--k is {options.k}, but {base} has only {index.size - (queries is None)} rows to offer"
+            f"--k is {options.k}, but {base} has only "
+            f"{index.size - (queries is None)} rows to offer"
         )
     if options.k:
         results = [

@@ -102,7 +102,8 @@ def _points(table: Table, features: Features, scale: str) -> tuple[Array, list[s
     ]
     if incomplete := int(np.any(numbers, axis=0).sum()):
         notices.append(
-            f"{counted(incomplete, 'row')} had missing numbers, which count as their column's median"
+            f"{counted(incomplete, 'row')} had missing numbers, which count as their "
+            "column's median"
         )
     return Geometry.fit(scale, "euclidean", encoded).dense(encoded), notices
 

@@ -79,7 +79,8 @@ def load_dataset(
     kept, notices = np.flatnonzero(is_known), list(table.notices)
     if len(kept) < 2:
         raise ValueError(
-            f"{table.source}: {table.name(position)!r} has a value in {counted(len(kept), 'row')}; at least 2 are needed"
+            f"{table.source}: {table.name(position)!r} has a value in "
+            f"{counted(len(kept), 'row')}; at least 2 are needed"
         )
     if len(kept) < len(table):
         notices.append(

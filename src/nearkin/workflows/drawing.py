@@ -45,7 +45,8 @@ def table_points(path: Path | None, reading: ReadOptions, columns: str | None) -
         ]
     if len(positions) != 2:
         raise ValueError(
-            f"a drawing needs 2 columns of numbers, not {len(positions)}; choose them with --columns X,Y"
+            f"a drawing needs 2 columns of numbers, not {len(positions)}; choose them with "
+            "--columns X,Y"
         )
     return complete_numbers(reader, positions, "a point needs both")
 

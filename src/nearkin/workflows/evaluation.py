@@ -64,9 +64,10 @@ def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> Aut
     options, features, y = options.settled(), dataset.features, dataset.y[rows]
     if (options.k or 1) > len(y):
         raise ValueError(
-            f"k is {options.k}, but there {'is' if len(y) == 1 else 'are'} only {counted(len(y), 'row')} to learn from once some are kept for testing; lower --k"
+            f"k is {options.k}, but there {'is' if len(y) == 1 else 'are'} only "
+            f"{counted(len(y), 'row')} to learn from once some are kept for testing; lower --k"
         )
-    settings = {
+    settings: dict[str, Any] = {
         "scale": options.scale,
         "metric": options.metric,
         "weights": options.weights,
@@ -86,7 +87,9 @@ def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> Aut
 
 
 def train(dataset: Dataset, options: ModelOptions) -> AutoKNN:
-    """A model of all the rows, which knows the file's layout and numbers its rows as the file does."""
+    """A model of all the rows, which knows the file's layout and numbers its rows as
+    the file does.
+    """
     model = fit(dataset, options)
     model.table_, model.sample_indices_ = (
         dataset.layout(),
@@ -98,8 +101,8 @@ def train(dataset: Dataset, options: ModelOptions) -> AutoKNN:
 def tested_parts(dataset: Dataset, split: SplitOptions) -> list[Array]:
     """The rows to test in each round.
 
-    Dealing from rows sorted by target keeps each class's share, and unlike scikit-learn's stratified
-    splitters, it takes classes of a single row.
+    Dealing from rows sorted by target keeps each class's share, and unlike scikit-learn's
+    stratified splitters, it takes classes of a single row.
     """
     count = len(dataset.y)
     order = np.arange(count)
@@ -146,7 +149,9 @@ class Evaluation:
         return {"tested": len(self.tested), "folds": len(self.choices), **scores}
 
     def summary(self) -> dict[str, Any]:
-        """With several rounds, the choices are the first's, and ``choices_by_fold`` has them all."""
+        """With several rounds, the choices are the first's, and ``choices_by_fold``
+        has them all.
+        """
         by_fold = {"choices_by_fold": self.choices} if len(self.choices) > 1 else {}
         return {**self.dataset.describe(), **self.choices[0], **self.scores(), **by_fold}
 
@@ -195,7 +200,9 @@ def evaluate(
     split: SplitOptions,
     on_round: Callable[[int, int], None] = lambda *_: None,
 ) -> Evaluation:
-    """Everything that is learned, the scaling included, is learned from each round's training rows."""
+    """Everything that is learned, the scaling included, is learned from each round's
+    training rows.
+    """
     parts, first, choices = tested_parts(dataset, split), None, []
     predicted, baseline = np.empty_like(dataset.y), np.empty_like(dataset.y)
     for number, tested in enumerate(parts):

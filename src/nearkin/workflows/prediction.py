@@ -130,7 +130,8 @@ class Predictions:
             labels = set(as_texts(table.columns[layout["target"]])) - {None}
             if labels and not labels & set(map(str, model.classes_)):
                 raise ValueError(
-                    f"{table.source} has commas, but no known label after them. If each line is one text, add --sep tab"
+                    f"{table.source} has commas, but no known label after them. If each line "
+                    "is one text, add --sep tab"
                 )
 
     def _columns(self, table: Table) -> Columns:

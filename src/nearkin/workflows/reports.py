@@ -61,7 +61,10 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
     tables = []
     for worst in np.argsort(-misses[: len(tested)], kind="stable")[:_MOST_MISTAKES]:
         row, answer = tested[worst], why.predictions[worst]
-        title = f"row {dataset.row_numbers[row]}: predicted {answer if dataset.has_classes else wording.number(answer)}"
+        title = (
+            f"row {dataset.row_numbers[row]}: predicted "
+            f"{answer if dataset.has_classes else wording.number(answer)}"
+        )
         table = [
             [title, "distance", "share", *map(dataset.table.name, positions)],
             ["the row itself", "", "", *cells(row)],
@@ -108,7 +111,10 @@ def write_evaluation(
     )
     tables: list[Any] = [] if dataset.has_classes else [wording.regression_table(summary)]
     mistakes = _worst_mistakes(result)
-    note = "The surest wrong answers, or the farthest, with their nearest neighbours. Rows count from 0."
+    note = (
+        "The surest wrong answers, or the farthest, with their "
+        "nearest neighbours. Rows count from 0."
+    )
     sections = [
         Section(
             "What was read",

@@ -138,12 +138,12 @@ def read_features(
 ) -> Features:
     table = reader.table
     given: dict[int, str] = {} if target is None else {target: TARGET}
-    for role, columns in (
+    for role, named in (
         (IGNORED, options.ignore),
         (CATEGORY, options.categorical),
         (TEXT, options.text),
     ):
-        for position in table.find_all(columns):
+        for position in table.find_all(named):
             if given.setdefault(position, role) != role and (role, given[position]) != (
                 CATEGORY,
                 TARGET,
@@ -168,7 +168,8 @@ def read_features(
     if not positions:
         found = ", ".join(f"{table.name(p)} ({role})" for p, role in enumerate(roles[:12]))
         raise ValueError(
-            f"{table.source} has no column to learn from: {found}. If it has more columns, give --sep, or for a workbook --sheet"
+            f"{table.source} has no column to learn from: {found}. If it has more columns, "
+            "give --sep, or for a workbook --sheet"
         )
     notices = [
         f"left out {table.name(p)!r}: {_REASONS[role]}"

@@ -49,7 +49,8 @@ class SearchOptions:
             self.columns or self.scale != "none" or self.metric not in (None, "haversine")
         ):
             raise ValueError(
-                "--latlon sets the columns and the metric, so it takes no --columns, --metric or --scale"
+                "--latlon sets the columns and the metric, so it takes no --columns, "
+                "--metric or --scale"
             )
 
     @property
@@ -155,7 +156,8 @@ class Search:
             rows, self._queries = scaling(rows), scaling(self._queries)
         if (options.k or 0) > len(rows) - self._is_own:
             raise ValueError(
-                f"--k is {options.k}, but {table.source} has only {len(rows) - self._is_own} rows to offer"
+                f"--k is {options.k}, but {table.source} has only {len(rows) - self._is_own} "
+                "rows to offer"
             )
         self._index = Index(rows, options.metric_name)
         self.count, self.done = len(self._queries), 0

@@ -38,7 +38,8 @@ def find_target(table: Table, column: str | None) -> int:
     last = len(table.names) - 1
     if 2 * (empty := as_strings(table.columns[last]).null_count) > len(table):
         raise ValueError(
-            f"{table.source}: the last column, {table.name(last)!r}, is empty in {empty} of {len(table)} "
+            f"{table.source}: the last column, {table.name(last)!r}, is empty in {empty} of "
+            f"{len(table)} "
             f"rows. Choose the column to predict with --target.{_likely_targets(table)}"
         )
     return last
@@ -51,8 +52,10 @@ def _labels(table: Table, position: int, renames: dict[str, str], is_asked: bool
     known = counts.total()
     if len(counts) > MOST_CLASSES or (not is_asked and known >= 20 and len(counts) > 0.8 * known):
         raise ValueError(
-            f"{table.source}: {table.name(position)!r} has {len(counts):,} different values in {known:,} rows, "
-            f"too many to be classes. Choose the column to predict with --target.{_likely_targets(table)}"
+            f"{table.source}: {table.name(position)!r} has {len(counts):,} different values "
+            f"in {known:,} rows, "
+            "too many to be classes. Choose the column to predict with "
+            f"--target.{_likely_targets(table)}"
         )
     spellings, final = dict[str, str](), {}
     for label, _ in counts.most_common():
@@ -65,7 +68,8 @@ def _labels(table: Table, position: int, renames: dict[str, str], is_asked: bool
         ):
             where = table.where(int(np.argmax(texts == label)), position)
             raise ValueError(
-                f"{where}: the labels {label!r} and {usual!r} differ only in letter case; spell them alike"
+                f"{where}: the labels {label!r} and {usual!r} differ only in letter case; "
+                "spell them alike"
             )
     if unknown := [label for label in renames if label not in counts]:
         raise ValueError(
@@ -90,7 +94,8 @@ def read_target(
         if task or (known != np.round(known)).any() or len(np.unique(known)) > MOST_WHOLE_CLASSES:
             if renames:
                 raise ValueError(
-                    "--labels names classes, but the target holds amounts; add --task classification"
+                    "--labels names classes, but the target holds amounts; add --task "
+                    "classification"
                 )
             return Target(REGRESSION, numbers, ~np.isnan(numbers))
         labels = _labels(reader.table, position, renames, is_asked=True)

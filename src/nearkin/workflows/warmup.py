@@ -26,7 +26,7 @@ def _exercise(index: nearkin.Index, rows: Any) -> None:
 
 def _search(name: str, dtype: type) -> None:
     width = 2 if name == "haversine" else 3
-    rows = np.random.default_rng(0).random((400, width)).astype(dtype)
+    rows: Any = np.random.default_rng(0).random((400, width)).astype(dtype)
     rows[:80] = rows[0]  # a leaf of equal rows has its own kernel
     options: dict[str, list[dict[str, Any]]] = {
         "minkowski": [
@@ -52,7 +52,7 @@ def _search(name: str, dtype: type) -> None:
 
 
 def _learning(dtype: type) -> None:
-    rows = np.random.default_rng(0).random((400, 3)).astype(dtype)
+    rows: Any = np.random.default_rng(0).random((400, 3)).astype(dtype)
     labels = rows[:, 0] > 0.5
     threads.map_threads(abs, [0, 1], 2)
     nearkin.BallTree(rows[:60], metric=lambda x, y: float(np.abs(x - y).sum())).query(rows[:2])
@@ -62,7 +62,7 @@ def _learning(dtype: type) -> None:
         nearkin.WeightAdjustedKNNClassifier(),
     ):
         model.fit(rows, labels).predict(rows)
-    wide = np.random.default_rng(0).random((3000, 40)).astype(dtype)
+    wide: Any = np.random.default_rng(0).random((3000, 40)).astype(dtype)
     for table in (rows, wide, csr_array(rows)):
         for clusters in (3, 100):
             nearkin.KMeans(clusters, max_iter=3, random_state=0).fit(table).transform(table[:2])

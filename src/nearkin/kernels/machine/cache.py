@@ -63,7 +63,9 @@ def load(name: str, argument_types: tuple[Any, ...]) -> CompileResult | None:
 
 @contextmanager
 def turn_to_compile(name: str, argument_types: tuple[Any, ...]) -> Iterator[None]:
-    """Wait for another process that is compiling the same kernel, as a cluster's workers would be."""
+    """Wait for another process that is compiling the same kernel, as a cluster's
+    workers would be.
+    """
     from filelock import FileLock
 
     with ExitStack() as stack:

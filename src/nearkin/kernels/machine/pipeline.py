@@ -1,8 +1,8 @@
 """Numba's compiler pipeline, with two changes.
 
-Loops stay as they are written: kernels are vectorised by hand, and their short loops only get slower
-when LLVM unrolls them. And a helper is optimised only as part of the kernels that call it, not also
-alone, which saves a third of the compile time.
+Loops stay as they are written: kernels are vectorised by hand, and their short loops only get
+slower when LLVM unrolls them. And a helper is optimised only as part of the kernels that call it,
+not also alone, which saves a third of the compile time.
 """
 
 from typing import Any

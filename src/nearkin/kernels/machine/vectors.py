@@ -149,7 +149,14 @@ for _functions, _names in {
 }.items():
     for _function in _functions:
         _lanewise(_function, 2, _instruction(*_names))
-for _name, _symbol in dict(lt="<", le="<=", eq="==", ne="!=", gt=">", ge=">=").items():
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "eq": "==",
+    "ne": "!=",
+    "gt": ">",
+    "ge": ">=",
+}.items():
     _lanewise(getattr(operator, _name), 2, _comparison(_symbol), gives_mask=True)
 _lanewise(operator.invert, 1, _instruction("not_", "not_"))
 _lanewise(abs, 1, _llvm_function("fabs"))

@@ -25,7 +25,9 @@ class Columns(list[Array]):
 
 
 def as_text(value: Any) -> str:
-    """A category's name, which is the same whether a frame holds it as 3 or 3.0, or as True or 1."""
+    """A category's name, which is the same whether a frame holds it as 3 or 3.0, or
+    as True or 1.
+    """
     if isinstance(value, bool | np.bool_) or value in ("True", "False"):
         return str(int(value in (True, "True")))
     if isinstance(value, float | np.floating):
@@ -36,7 +38,7 @@ def as_text(value: Any) -> str:
 def is_missing(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         raise ValueError("X has an array in a cell; give each of its values a column")
-    is_unequal = value != value  # noqa: PLR0124
+    is_unequal = value != value
     return value is None or is_unequal is value or bool(is_unequal)  # pandas' NA compares as itself
 
 
@@ -105,7 +107,8 @@ def to_numbers(column: Array, name: str) -> Array:
                 )
             except ValueError:
                 raise ValueError(
-                    f"X: {text!r} at row {row}, column {name} is not a number; if the column holds categories, name it in `categorical`"
+                    f"X: {text!r} at row {row}, column {name} is not a number; if the column "
+                    "holds categories, name it in `categorical`"
                 ) from None
         column = numbers
     if (is_infinite := np.isinf(column)).any():

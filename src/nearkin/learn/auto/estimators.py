@@ -146,7 +146,8 @@ class AutoKNN(BaseEstimator):
         columns, y = read_columns(X), self._check_target(column_or_1d(y, warn=True))
         if len(y) != len(columns[0]):
             raise ValueError(
-                f"Found input variables with inconsistent numbers of samples: {[len(columns[0]), len(y)]}"
+                "Found input variables with inconsistent numbers of samples: "
+                f"{[len(columns[0]), len(y)]}"
             )
         if (self.n_neighbors or 1) > len(y):
             raise ValueError(
@@ -247,7 +248,7 @@ class AutoKNN(BaseEstimator):
         self._settings, self._columns, self._y = settings, columns, y
         self.n_features_in_ = len(fitted)
         for stale in ("feature_names_in_", "table_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if columns.names is not None:
             self.feature_names_in_ = np.array(columns.names, object)
         self.n_neighbors_, self.weights_ = settings["n_neighbors"], settings["weights"]
@@ -284,7 +285,8 @@ class AutoKNN(BaseEstimator):
             _refuse_names(columns.names, names)
         if len(columns) != self.n_features_in_:
             raise ValueError(
-                f"X has {len(columns)} features, but {type(self).__name__} is expecting {self.n_features_in_} features as input"
+                f"X has {len(columns)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
             )
         columns = features.conform(columns, names, [feature.role for feature in self.features_])
         return self.geometry_.points(features.encode(self.features_, columns))

@@ -116,7 +116,9 @@ class Tuner:
         return Neighbors(*others_nearest(index, points, anchors, max(k for _, k in votes)))
 
     def _each(self, function: Any, items: list[Any]) -> list[Any]:
-        """Independent trials share out the threads, which scales better than each using them all."""
+        """Independent trials share out the threads, which scales better than each
+        using them all.
+        """
         cycles = 3000.0 * len(self) * len(items) * (len(self) > _LEAST_THREADED_ROWS)
         workers = threads.thread_count(self.n_jobs, cycles)
         inner = max(threads.thread_count(self.n_jobs) // max(min(workers, len(items)), 1), 1)

@@ -1,8 +1,8 @@
 """The principal-axes filter: the 8-bit filter on a few leading coordinates.
 
-For orthonormal axes B, ‖(x − q) B‖ ≤ ‖x − q‖, whichever axes they are; good ones only make the bound
-tighter. Each projected coordinate of a row v is off by at most γ‖v‖, which covers the float32 sum
-and the rounding of B, so √(axes) γ‖v‖ joins the row's error.
+For orthonormal axes B, ‖(x − q) B‖ ≤ ‖x − q‖, whichever axes they are; good ones only make the
+bound tighter. Each projected coordinate of a row v is off by at most γ‖v‖, which covers the float32
+sum and the rounding of B, so √(axes) γ‖v‖ joins the row's error.
 """
 
 from dataclasses import dataclass

@@ -86,7 +86,7 @@ def build(points: Array, leaf_size: int, n_jobs: int | None, dtype: np.dtype | N
         is_last = size <= whole or grafts == _MOST_GRAFTS
         return _grow(tree, branch, leaf_size, _LEVELS_PER_CALL if is_last else 1)
 
-    branches, grown, slots = [_Branch(0, count, None)], [], []
+    branches, grown, slots = [_Branch(0, count, None)], list[tuple[Array, Array]](), []
     for grafts in range(_MOST_GRAFTS + 1):
         level = threads.map_threads(grow, branches, workers)
         if grafts == 0 and count <= whole:

@@ -64,7 +64,9 @@ class Encoder:
         middle = np.sort(sample, axis=0)[_SAMPLE_ROWS // 8 : -_SAMPLE_ROWS // 8].astype(np.float64)
         centre = (middle / len(middle)).sum(axis=0)
         spread = (middle[-1] / 2 - middle[0] / 2).max() or np.abs(sample).max()
-        return cls(space, centre, float(_power_of_two_scale(np.float64(spread))), in_bytes)
+        return cls(
+            space, centre, float(_power_of_two_scale(np.array(spread, np.float64))), in_bytes
+        )
 
     @property
     def width(self) -> int:
