@@ -171,7 +171,8 @@ def test_users_text_stays_text(cli):
     assert "\\x1b[31m[red]" in output
     cli("train", "table.csv", "--plain", "--k", 1, "-o", "model")
     cli("predict", "model", "table.csv", "-o", "out.xlsx")
-    rows = CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0).to_python()
+    book = CalamineWorkbook.from_path("out.xlsx")
+    rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     assert [rows[row][2] for row in (1, 9, 13)] == ["=1+1", "007", "<r>x</r>"]
 
 

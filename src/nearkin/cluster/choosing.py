@@ -124,7 +124,8 @@ def choose_clusters(
     --------
     >>> import numpy as np
     >>> from nearkin import choose_clusters
-    >>> X = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0], [9], [20]], 200, axis=0)
+    >>> centres = np.repeat([[0], [9], [20]], 200, axis=0)
+    >>> X = centres + np.random.default_rng(0).normal(size=(600, 2))
     >>> choose_clusters(X).best
     3
     """

@@ -46,7 +46,8 @@ class GMeans(CentreModel):
     --------
     >>> import numpy as np
     >>> from nearkin import GMeans
-    >>> X = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0], [9], [20]], 200, axis=0)
+    >>> centres = np.repeat([[0], [9], [20]], 200, axis=0)
+    >>> X = centres + np.random.default_rng(0).normal(size=(600, 2))
     >>> GMeans().fit(X).n_clusters_
     3
     """

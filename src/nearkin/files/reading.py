@@ -143,7 +143,7 @@ def _workbook_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iter
             )
     for name in visible:
         with _damaged(source, "an .xlsx workbook"):
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         if sheet.height * sheet.width > MOST_SHEET_CELLS:
             raise ValueError(
                 f"{source}: sheet {name!r} has more than {MOST_SHEET_CELLS:,} cells. Save it as CSV"
