@@ -35,7 +35,7 @@ def describe_machine():
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help="workloads, by prefix or pattern; default: all but huge/"
+        "names", nargs="*", help="workloads, groups or patterns; default: all but huge"
     )
     parser.add_argument("--list", action="store_true", help="only list the names")
     parser.add_argument("--rounds", type=int, default=3, help="turns per contender (default 3)")
@@ -45,7 +45,7 @@ def main():
         (name, make)
         for suite in SUITES
         for name, make in suite.workloads()
-        if any(fnmatch(name, f"{pattern}*") for pattern in options.names)
+        if any(fnmatch(f"{name}/", f"{pattern.rstrip('/')}/*") for pattern in options.names)
         or not (options.names or name.startswith("huge/"))
     ]
     if not chosen:

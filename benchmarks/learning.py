@@ -111,9 +111,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 table = pd.read_csv(sys.argv[1])
-X, Q, y, truth = train_test_split(table.iloc[:, :-1], table.iloc[:, -1], test_size=0.2,
-random_state=0) print(make_pipeline(MinMaxScaler(), KNeighborsClassifier(n_jobs=-1)).fit(X,
-y).score(Q, truth))
+X, y = table.iloc[:, :-1], table.iloc[:, -1]
+X, Q, y, truth = train_test_split(X, y, test_size=0.2, random_state=0)
+print(make_pipeline(MinMaxScaler(), KNeighborsClassifier(n_jobs=-1)).fit(X, y).score(Q, truth))
 """
 
 
