@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xlsxwriter
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from nearkin.files import delimited, reading
@@ -198,6 +198,7 @@ EDITS = st.lists(
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=500)
 @given(st.sampled_from([*list(SAME)[::3], "xlsx", "parquet", "npy"]), EDITS)
+@example("missing #N/A", [(16, 0, b"\0"), (0, 0, b";")])
 def test_a_mutated_file_gives_a_table_or_a_clear_error(tmp_path, kind, edits):
     path, frame = tmp_path / "table.csv", pd.DataFrame({"price": PRICES, "kind": KINDS})
     with path.open("wb") as file:

@@ -109,7 +109,7 @@ class DelimitedReader:
         self._line_number = 1
         if self._lines:
             self._lines[0] = self._lines[0].removeprefix("\ufeff")
-            if "\0" in self._lines[0] + self._lines[-1]:
+            if "\0" in "".join(self._lines):
                 raise UnicodeError
         self.sep = options.sep or find_separator(self._lines, options)
 
