@@ -128,7 +128,9 @@ def ask(shard: Shard, asked: Asked, k: int) -> Answer:
             np.pad(numbers, widths, constant_values=-1),
         )
         rows = np.pad(rows, widths)
-    return Answer(asked.ids, distances, numbers, shard.targets.take(rows, axis=0))
+    has_targets = shard.targets.shape[1] > 0
+    targets = shard.targets.take(rows, axis=0) if has_targets else np.empty((*rows.shape, 0))
+    return Answer(asked.ids, distances, numbers, targets)
 
 
 def _merge(left: Answer, right: Answer) -> Answer:
@@ -179,9 +181,10 @@ def combine(answers: list[Answer]) -> Answer:
 
 def _gaps(columns: Array, box: Array) -> Array:
     """The largest gap to the box along any axis, which no Minkowski distance is below."""
-    gaps = np.zeros(columns.shape[1])
+    gaps, spare = np.zeros(columns.shape[1]), np.empty(columns.shape[1])
     for values, low, high in zip(columns, *box, strict=True):
-        np.maximum(gaps, np.maximum(low - values, values - high), out=gaps)
+        np.maximum(gaps, np.subtract(low, values, out=spare), out=gaps)
+        np.maximum(gaps, np.subtract(values, high, out=spare), out=gaps)
     return gaps
 
 
@@ -198,7 +201,7 @@ def route_home(queries: Array, boxes: list[Array]) -> list[Asked]:
     )
     for shard, box in enumerate(boxes):
         gaps = _gaps(columns, box)
-        homes[gaps < least] = shard
+        np.maximum(homes, (gaps < least) * np.int32(shard), out=homes)  # a mask would branch
         np.minimum(least, gaps, out=least)
     return [
         Asked(ids := np.flatnonzero(homes == shard), queries.take(ids, axis=0), None)
