@@ -85,6 +85,13 @@ def lloyd(
     return Clustering(centres, labels, inertia(data, labels, centres, weights), iteration)
 
 
+def totals(data: Data, labels: Array, count: int, weights: Array) -> tuple[Array, Array]:
+    """Each cluster's weighted sum of rows, and its weight."""
+    sums = data.sums(count, weights)
+    sums.move(np.arange(data.count, dtype=np.int32), np.full_like(labels, -1), labels)
+    return sums.totals()
+
+
 def inertia(data: Data, labels: Array, centres: Array, weights: Array) -> float:
     return float((data.squares_to_own(labels, centres) * weights).sum())
 

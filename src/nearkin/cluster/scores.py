@@ -23,9 +23,7 @@ def davies_bouldin(data: Data, labels: Array) -> float:
     labels = _compact(labels)
     if not 1 < (count := int(labels.max()) + 1) < data.count:
         return np.nan
-    sums = data.sums(count, np.ones(data.count))
-    sums.move(np.arange(data.count, dtype=np.int32), np.full_like(labels, -1), labels)
-    totals, sizes = sums.totals()
+    totals, sizes = lloyd.totals(data, labels, count, np.ones(data.count))
     centres = totals / sizes[:, None]
     spreads = np.bincount(labels, np.sqrt(data.squares_to_own(labels, centres))) / sizes
     apart = pairwise_distances(centres)

@@ -47,10 +47,8 @@ def _totals(block: _Block, centres: Array, n_jobs: int, is_weighted: bool = True
         _assigned(block, centres, n_jobs),
         block.weights if is_weighted else np.ones(len(block.rows)),
     )
-    sums = data.sums(len(centres), weights)
-    sums.move(np.arange(data.count, dtype=np.int32), np.full_like(labels, -1), labels)
     return _Totals(
-        *sums.totals(),
+        *lloyd.totals(data, labels, len(centres), weights),
         lloyd.inertia(data, labels, centres, weights),
         hashlib.sha256(labels.data).digest(),
     )

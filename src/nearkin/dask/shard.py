@@ -128,9 +128,7 @@ def ask(shard: Shard, asked: Asked, k: int) -> Answer:
             np.pad(numbers, widths, constant_values=-1),
         )
         rows = np.pad(rows, widths)
-    has_targets = shard.targets.shape[1] > 0
-    targets = shard.targets.take(rows, axis=0) if has_targets else np.empty((*rows.shape, 0))
-    return Answer(asked.ids, distances, numbers, targets)
+    return Answer(asked.ids, distances, numbers, shard.targets.take(rows, axis=0))
 
 
 def _merge(left: Answer, right: Answer) -> Answer:
@@ -228,12 +226,8 @@ def pool(routes: list[Asked]) -> Asked:
 
 def without_own(answer: Answer, first: int) -> Answer:
     """From k + 1 neighbours of stored rows, the k that are not the row itself."""
-    is_own = answer.numbers == first + answer.ids[:, None]
-    is_own[:, -1] |= ~is_own.any(axis=1)
-    count, k = is_own.shape
-    return Answer(
-        answer.ids, *(part[~is_own].reshape(count, k - 1, *part.shape[2:]) for part in answer[1:])
-    )
+    own = first + answer.ids
+    return Answer(answer.ids, *collectors.without_own(answer.numbers, own, *answer[1:]))
 
 
 class Within(NamedTuple):

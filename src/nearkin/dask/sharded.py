@@ -25,9 +25,7 @@ def _sample(piece: Piece, step: int) -> Array:
 
 
 def _planes(regions: int, samples: list[Array]) -> Any:
-    """Nested (axis, value, regions below, below, above) that cut space into equally
-    full regions.
-    """
+    """Nested (axis, value, below, above) that cut space into equally full regions."""
     points = np.concatenate(samples)
     if regions == 1:
         return None
@@ -37,7 +35,6 @@ def _planes(regions: int, samples: list[Array]) -> Any:
     return (
         axis,
         value,
-        below,
         _planes(below, [points[is_below]]),
         _planes(regions - below, [points[~is_below]]),
     )
@@ -46,7 +43,7 @@ def _planes(regions: int, samples: list[Array]) -> Any:
 def _cut(piece: Piece, planes: Any) -> list[Piece]:
     if planes is None:
         return [piece]
-    axis, value, _, below, above = planes
+    axis, value, below, above = planes
     is_below = piece.rows[:, axis] < value
     return _cut(piece.take(np.flatnonzero(is_below)), below) + _cut(
         piece.take(np.flatnonzero(~is_below)), above

@@ -11,6 +11,7 @@ import numpy as np
 from nearkin.kernels import learning
 from nearkin.kernels.learning import LANES, Candidates, Targets
 from nearkin.search.checks import Array, Matrix
+from nearkin.search.collectors import without_own
 from nearkin.search.index import Index
 
 _CANDIDATES = 32
@@ -27,9 +28,8 @@ _LARGEST_VALUE = 1e6  # in standard deviations; keeps float32 sums finite
 def others_nearest(index: Index, points: Matrix, anchors: Array, k: int) -> tuple[Array, Array]:
     """The k nearest rows to some of an index's own rows, each without itself."""
     distances, rows = index.query(points[anchors], k + 1)
-    is_own = rows == anchors[:, None]
-    is_own[:, -1] |= ~is_own.any(axis=1)
-    return distances[~is_own].reshape(-1, k), rows[~is_own].reshape(-1, k)
+    distances, rows = without_own(rows, anchors, distances, rows)
+    return distances, rows
 
 
 def mapped(points: Array, projection: Array) -> Array:

@@ -48,6 +48,14 @@ def merge(left: Pairs, right: Pairs) -> Pairs:
     return merged
 
 
+def without_own(rows: Array, own: Array, *parts: Array) -> list[Array]:
+    """From k + 1 neighbours of the stored rows ``own``, each part's k that are of other rows."""
+    is_own = rows == own[:, None]
+    is_own[:, -1] |= ~is_own.any(axis=1)  # a row that its duplicates crowded out
+    count, k = is_own.shape
+    return [part[~is_own].reshape(count, k - 1, *part.shape[2:]) for part in parts]
+
+
 def nearest(engine: Engine, request: Request) -> Pairs:
     """Each query's first k rows within its radius, padded with (inf, -1)."""
     with calling_back(engine.metric, engine.ruler, engine.stored, request.queries) as ruler:
