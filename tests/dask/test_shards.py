@@ -2,14 +2,16 @@
 
 import threading
 import time
+from collections import Counter
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, futures_of, get_task_stream
 
 import nearkin
 import nearkin.dask
@@ -96,7 +98,33 @@ def test_only_near_shards_are_asked_and_none_is_built_again(client, rng):
     with get_task_stream() as stream:
         model.kneighbors([[0.01, 0.01]])
     names = [str(task["key"]).partition("-")[0] for task in stream.data]
-    assert (names.count("ask"), names.count("make_shard")) == (1, 0)
+    assert [names.count(name) for name in ("ask_home", "ask", "make_shard")] == [1, 0, 0]
+
+
+def test_few_shards_are_spread_evenly(client):
+    X = da.random.default_rng(0).random((6000, 20), chunks=(1000, 20))
+    shards = futures_of(nearkin.dask.NearestNeighbors().fit(X)._shards.shards)
+    holders = Counter(workers[0] for workers in client.who_has(shards).values())
+    assert sorted(holders.values()) == [3, 3]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_routing_changes_no_answer(seed):
+    """With no cluster: many regions, some of them tiny, and queries in and far outside them."""
+    rng = np.random.default_rng(seed)
+    columns, k = rng.integers(1, 5), int(rng.choice([1, 6, 70]))
+    X = (rng.standard_normal((700, columns)) ** 3).round(seed % 2).astype("fd"[seed % 3 > 0])
+    y, Q = rng.integers(4, size=700), rng.standard_normal((150, columns)) ** 7
+    local = nearkin.KNeighborsClassifier(k, weights="distance").fit(X, y)
+    with dask.config.set(scheduler="sync"):
+        sharded = nearkin.dask.KNeighborsClassifier(k, weights="distance")
+        sharded.fit(da.from_array(X, (64, columns)), y)
+        found = sharded.kneighbors(Q)
+        lazy = sharded.predict_proba(da.from_array(Q, (80, columns))).compute()
+        assert sharded.kneighbors(Q[:0])[1].shape == (0, k)
+    assert found[1].dtype == np.int64
+    np.testing.assert_array_equal(found, local.kneighbors(Q))
+    np.testing.assert_array_equal(lazy, local.predict_proba(Q))
 
 
 def test_a_worker_killed_during_a_query_changes_nothing():

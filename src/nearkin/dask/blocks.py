@@ -2,16 +2,19 @@
 
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
+from distributed import LocalCluster, as_completed, futures_of, get_client
 
 from nearkin.search.checks import Array
 
 _FAN_IN = 8
+_MOST_PLACED = 8  # tasks per thread; Dask itself spreads more than that evenly
 
 
 class Blocks(NamedTuple):
@@ -77,9 +80,7 @@ def _gathered(function: Callable[..., Any], count: int, *values: Any) -> Any:
 
 
 def on_all(function: Callable[..., Any], parts: list[Any], *before: Any) -> Any:
-    """A delayed ``function(*before, parts)``. Inside a list, Dask would let go of
-    persisted parts.
-    """
+    """A delayed ``function(*before, parts)``. In a list, Dask would let go of persisted parts."""
     return dask.delayed(_gathered)(
         function, len(parts), *parts, *before, dask_key_name=f"{_name(function)}-{uuid.uuid4()}"
     )
@@ -96,6 +97,34 @@ def in_tree(combine: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
             for first in range(0, len(parts), _FAN_IN)
         ]
     return parts[0]
+
+
+def spread(function: Callable[[list[Any]], Any], groups: list[list[Any]]) -> list[Any]:
+    """A delayed call for each group, with the workers' threads taking turns to hold the results."""
+    threads: list[str] = []
+    with suppress(ValueError):  # no cluster
+        counts = get_client().nthreads()
+        turns = sorted((turn, worker) for worker in counts for turn in range(counts[worker]))
+        threads = [worker for _, worker in turns]
+    if len(groups) > _MOST_PLACED * len(threads):
+        return [on_all(function, group) for group in groups]
+    results = []
+    for index, group in enumerate(groups):
+        with dask.annotate(workers=[threads[index % len(threads)]], allow_other_workers=True):
+            results.append(on_all(function, group))
+    return results
+
+
+def as_they_finish(parts: list[Any]) -> Iterator[Any]:
+    """Start on delayed parts, and give their values in any order, each as soon as it is ready."""
+    parts = quietly(dask.persist, *parts)
+    if not (futures := futures_of(parts)):
+        return iter(dask.compute(*parts))
+    client = futures[0].client
+    # Going round the scheduler halves the copying, but not every client can reach its workers.
+    direct = client.direct_to_workers
+    direct = isinstance(client.cluster, LocalCluster) if direct is None else direct
+    return (client.gather(future, direct=direct) for future in as_completed(futures))
 
 
 def quietly(run: Callable[..., Any], *collections: Any) -> Any:

@@ -1,16 +1,15 @@
 """The neighbour estimators on shards. NumPy queries give arrays, and Dask queries lazy ones."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dask
 import numpy as np
 from dask import delayed
 from sklearn.utils import check_array
 
-from nearkin.dask.blocks import Blocks, as_array, concatenated, is_lazy, joined, quietly
-from nearkin.dask.shard import Answer
+from nearkin.dask.answers import Answer, Output
+from nearkin.dask.blocks import Blocks, as_array, is_lazy, joined, quietly
 from nearkin.dask.sharded import ShardedIndex
 from nearkin.learn import classifiers, regressors, unsupervised, vote
 from nearkin.learn.base import KNeighborsMixin, check_fitted
@@ -20,27 +19,18 @@ from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import split
 from nearkin.search.metrics import Metric
 
-Output = tuple[
-    Callable[[Any], Array], tuple[int, ...], Any
-]  # from a block's answer; row shape; dtype
 
-
-def _results(answers: list[Any], blocks: Blocks, outputs: list[Output], lazy: bool) -> list[Any]:
-    parts = [[delayed(take)(answer) for answer in answers] for take, _, _ in outputs]
-    if lazy:
-        return [
-            joined(some, blocks.sizes, shape, dtype)
-            for some, (_, shape, dtype) in zip(parts, outputs, strict=True)
-        ]
-    return list(map(concatenated, quietly(dask.compute, *parts)))
+def _as_arrays(parts: list[Any], blocks: Blocks, outputs: list[Output]) -> list[Any]:
+    """From each block's delayed list of outputs, a lazy array per output."""
+    return [
+        joined([part[index] for part in parts], blocks.sizes, output.shape, output.dtype)
+        for index, output in enumerate(outputs)
+    ]
 
 
 def _distances(metric: Metric, answer: Answer) -> Array:
-    return (
-        metric.report(answer.distances.copy())
-        if metric.name == "nan_euclidean"
-        else answer.distances
-    )
+    is_changed = metric.name == "nan_euclidean"
+    return metric.report(answer.distances.copy()) if is_changed else answer.distances
 
 
 def _numbers(answer: Answer) -> Array:
@@ -58,11 +48,7 @@ class _Sharded(KNeighborsMixin):
         self._validate_params()
         metric, params = self._effective_metric()
         # Dask already runs a task on each of a worker's threads.
-        options = {
-            "algorithm": self.algorithm,
-            "leaf_size": self.leaf_size,
-            "n_jobs": self.n_jobs or 1,
-        }
+        options = {**self._index_options(), "n_jobs": self.n_jobs or 1}
         self._shards = ShardedIndex(X, y, metric, params, options, summarise)
         self.effective_metric_, self.effective_metric_params_ = metric, params
         self.n_samples_fit_, self.n_features_in_ = self._shards.size, self._shards.recipe.width
@@ -89,20 +75,20 @@ class _Sharded(KNeighborsMixin):
                 f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {k}, "
                 f"n_samples_fit = {self.n_samples_fit_}"
             )
-        return _results(*self._shards.nearest(X, int(k)), outputs, X is None or is_lazy(X))
+        if X is None or is_lazy(X):
+            return _as_arrays(*self._shards.nearest_lazily(X, int(k), outputs), outputs)
+        return self._shards.nearest(X, int(k), outputs)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
         """As the local ``kneighbors``. For Dask queries, and for None, the result is lazy."""
         metric, k = self._check_queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
-        outputs: list[Output] = [
-            (partial(_distances, metric), (k,), np.float64),
-            (_numbers, (k,), np.int64),
-        ]
-        return (
-            tuple(self._ask(X, k, outputs)) if return_distance else self._ask(X, k, outputs[1:])[0]
-        )
+        numbers = Output(_numbers, (k,), np.int64)
+        if not return_distance:
+            return self._ask(X, k, [numbers])[0]
+        distances = Output(partial(_distances, metric), (k,), np.float64)
+        return tuple(self._ask(X, k, [distances, numbers]))
 
     def _nearest_now(self, X: Any, k: int | None) -> tuple[Array, Array]:
         return dask.compute(*self.kneighbors(X, k))
@@ -141,11 +127,13 @@ class NearestNeighbors(_Sharded, unsupervised.NearestNeighbors):
         if not (X is None or is_lazy(X)):
             return super().radius_neighbors(X, radius, return_distance, sort_results)
         self._check_queries(X)
-        found = self._shards.within(X, self.radius if radius is None else radius, sort_results)
-        results = _results(
-            *found, [(partial(_pieces, field), (), object) for field in (0, 1)], lazy=True
+        radius = self.radius if radius is None else radius
+        found, blocks = self._shards.within(X, radius, sort_results)
+        distances, rows = (
+            joined([delayed(_pieces)(field, part) for part in found], blocks.sizes, (), object)
+            for field in (0, 1)
         )
-        return tuple(results) if return_distance else results[1]
+        return (distances, rows) if return_distance else rows
 
 
 def _count_labels(targets: Array) -> list[tuple[Array, Array]]:
@@ -156,40 +144,36 @@ def _count_labels(targets: Array) -> list[tuple[Array, Array]]:
     return [np.unique(column, return_counts=True) for column in columns]
 
 
-def _elections(model: Any, scores: bool, answer: Answer) -> list[vote.Election]:
-    metric, weights, ties, classes, class_weights = model
-    ballots = _ballots(metric, weights, answer)
-    return [
-        vote.elect(
-            ballots,
-            np.searchsorted(known, answer.targets[..., output].ravel()),
-            class_weights[output],
-            ties,
-            scores,
-        )
-        for output, known in enumerate(classes)
-    ]
+class _Voting(NamedTuple):
+    """What a worker needs of a classifier to turn neighbours into classes."""
 
+    metric: Metric
+    weights: vote.Weights
+    ties: str
+    classes: list[Array]
+    class_weights: list[Array]
 
-def _predictions(model: Any, answer: Answer) -> Array:
-    columns = [
-        known[election.winners]
-        for known, election in zip(model[3], _elections(model, False, answer), strict=True)
-    ]
-    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+    def _elect(self, answer: Answer, output: int, scores: bool) -> vote.Election:
+        ballots = _ballots(self.metric, self.weights, answer)
+        codes = np.searchsorted(self.classes[output], answer.targets[..., output].ravel())
+        return vote.elect(ballots, codes, self.class_weights[output], self.ties, scores)
 
+    def predictions(self, answer: Answer) -> Array:
+        columns = [
+            known[self._elect(answer, output, scores=False).winners]
+            for output, known in enumerate(self.classes)
+        ]
+        return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
-def _probabilities(model: Any, output: int, answer: Answer) -> Array:
-    return vote.probabilities(_elections(model, True, answer)[output].scores)
+    def probabilities(self, output: int, answer: Answer) -> Array:
+        return vote.probabilities(self._elect(answer, output, scores=True).scores)
 
 
 class KNeighborsClassifier(_Sharded, classifiers.KNeighborsClassifier):
     """``nearkin.KNeighborsClassifier`` for Dask arrays or data frames, with the same answers."""
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Build an index of each block, on its worker. Only the classes and their
-        sizes come back.
-        """
+        """Build an index of each block, on its worker. Only the classes' sizes come back."""
         self._fit_shards(X, y, _count_labels)
         self._labels = [
             Labels.from_counts(*map(np.concatenate, zip(*parts, strict=True)))
@@ -199,30 +183,24 @@ class KNeighborsClassifier(_Sharded, classifiers.KNeighborsClassifier):
         self._describe_classes()
         return self
 
-    def _model(self, X: Any) -> Any:
-        metric = self._check_queries(X)
-        return (
-            metric,
-            self.weights,
-            self.ties,
-            [labels.classes for labels in self._labels],
-            self._class_weights,
+    def _voting(self, X: Any) -> _Voting:
+        classes = [labels.classes for labels in self._labels]
+        return _Voting(
+            self._check_queries(X), self.weights, self.ties, classes, self._class_weights
         )
 
     def predict(self, X: Any) -> Any:
         """Each query's class."""
-        model = self._model(X)
-        shape = (len(self._labels),) * self.outputs_2d_
-        return self._ask(
-            X, self.n_neighbors, [(partial(_predictions, model), shape, np.result_type(*model[3]))]
-        )[0]
+        voting, shape = self._voting(X), (len(self._labels),) * self.outputs_2d_
+        output = Output(voting.predictions, shape, np.result_type(*voting.classes))
+        return self._ask(X, self.n_neighbors, [output])[0]
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote."""
-        model = self._model(X)
-        outputs: list[Output] = [
-            (partial(_probabilities, model, i), (len(known),), np.float64)
-            for i, known in enumerate(model[3])
+        voting = self._voting(X)
+        outputs = [
+            Output(partial(voting.probabilities, output), (len(known),), np.float64)
+            for output, known in enumerate(voting.classes)
         ]
         return self._per_output(self._ask(X, self.n_neighbors, outputs))
 
@@ -242,13 +220,12 @@ class KNeighborsRegressor(_Sharded, regressors.KNeighborsRegressor):
     def fit(self, X: Any, y: Any) -> Self:
         """Build an index of each block, on its worker."""
         y = as_array(y)
-        self._targets = Values(
-            np.zeros((1, *y.shape[1:]), y.dtype)
-        )  # for the answers' shape and type
+        # One row, for the answers' shape and type.
+        self._targets = Values(np.zeros((1, *y.shape[1:]), y.dtype))
         return self._fit_shards(X, y, _check_values)
 
     def predict(self, X: Any) -> Any:
         """The weighted mean of each query's neighbours."""
         means = partial(_means, self._check_queries(X), self.weights, self._targets)
         shape = () if self._targets.is_flat else self._targets.values.shape[1:]
-        return self._ask(X, self.n_neighbors, [(means, shape, self._targets.dtype)])[0]
+        return self._ask(X, self.n_neighbors, [Output(means, shape, self._targets.dtype)])[0]

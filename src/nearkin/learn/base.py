@@ -134,6 +134,9 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             params.pop("p", None)
         return metric, params
 
+    def _index_options(self) -> dict[str, Any]:
+        return {"algorithm": self.algorithm, "leaf_size": self.leaf_size, "n_jobs": self.n_jobs}
+
     def _fit_rows(self, X: Any) -> None:
         """Index rows that are already validated."""
         metric, params = self._effective_metric()
@@ -171,14 +174,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if metric == "precomputed" and issparse(X):
             self._search = graphs.GraphSearch(X, is_own=True)
         else:
-            self._search = Index(
-                X,
-                metric,
-                algorithm=algorithm,
-                leaf_size=self.leaf_size,
-                n_jobs=self.n_jobs,
-                **params,
-            )
+            options = {**self._index_options(), "algorithm": algorithm}
+            self._search = Index(X, metric, **options, **params)
         self.effective_metric_, self.effective_metric_params_ = metric, params
         self.n_samples_fit_: int = X.shape[0]
 

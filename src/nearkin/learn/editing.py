@@ -39,12 +39,7 @@ class _Sampler(NeighborsBase):
 
     def _new_index(self, rows: Any) -> Index:
         metric, params = self._effective_metric()
-        options: dict[str, Any] = {
-            "algorithm": self.algorithm,
-            "leaf_size": self.leaf_size,
-            "n_jobs": self.n_jobs,
-        }
-        return Index(rows, metric, **options, **params)
+        return Index(rows, metric, **self._index_options(), **params)
 
     def _keep(self, X: Any, labels: Labels) -> Array:
         raise NotImplementedError

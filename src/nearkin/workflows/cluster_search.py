@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +46,24 @@ def _ids(frame: Any, name: Any) -> Any:
     return frame[name].astype(object).to_dask_array()
 
 
-def _nearest_pairs(answer: Any) -> tuple[Neighborhoods, Array]:
-    count, k = answer.numbers.shape
-    found = Neighborhoods(
-        answer.distances.ravel(), answer.numbers.ravel(), np.arange(count + 1) * k
-    )
-    return found, answer.targets.reshape(count * k, answer.targets.shape[2])
+def _nearest_pairs(outputs: list[Array]) -> tuple[Neighborhoods, Array]:
+    distances, numbers, targets = outputs
+    count, k = numbers.shape
+    found = Neighborhoods(distances.ravel(), numbers.ravel(), np.arange(count + 1) * k)
+    return found, targets.reshape(count * k, targets.shape[2])
+
+
+def _nearest(index: Any, points: Any, k: int, has_ids: bool) -> list[Any]:
+    from dask import delayed
+
+    from nearkin.dask.answers import Output
+
+    outputs = [
+        Output(attrgetter("distances"), (k,), np.float64),
+        Output(attrgetter("numbers"), (k,), np.int64),
+        Output(attrgetter("targets"), (k, int(has_ids)), object),
+    ]
+    return list(map(delayed(_nearest_pairs), index.nearest_lazily(points, k, outputs)[0]))
 
 
 def _pieces(
@@ -60,7 +73,7 @@ def _pieces(
     options: SearchOptions,
     notice: Callable[..., None],
 ) -> Iterator[Piece]:
-    from dask import compute, delayed
+    from dask import compute
 
     from nearkin.dask.blocks import aligned
     from nearkin.dask.sharded import ShardedIndex
@@ -96,9 +109,7 @@ def _pieces(
             f"{index.size - (queries is None)} rows to offer"
         )
     if options.k:
-        results = [
-            delayed(_nearest_pairs)(answer) for answer in index.nearest(points, options.k)[0]
-        ]
+        results = _nearest(index, points, options.k, ids is not None)
     else:
         results = index.within(points, (options.radius or 0) / options.unit, sort_results=True)[0]
     query_ids = [None] * len(results)

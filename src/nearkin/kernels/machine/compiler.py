@@ -12,6 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -55,12 +56,6 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     return helper(function, always_inline=True)
 
 
-def _kind(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.dtype
-    return tuple(map(_kind, value)) if isinstance(value, tuple) else type(value)
-
-
 def numba_type(value: Any) -> Any:
     """The type that a kernel sees ``value`` as."""
     if isinstance(value, np.ndarray):
@@ -88,10 +83,11 @@ class Kernel:
         self._function = _name_variant(function)
         self._runs_users_code = runs_users_code  # which may allocate, and may change between runs
         self._pipeline = pipeline
-        self._by_kind: dict[Any, CompileResult] = {}
+        self._by_types: dict[Any, CompileResult] = {}
+        self._by_fingerprint: dict[bytes, CompileResult] = {}  # quicker to make, and more varied
 
     def __call__(self, *args: Any) -> Any:
-        return self.bind(*args)(*args)
+        return self._compiled(args).entry_point(*args)
 
     def bind(self, *args: Any) -> Callable[..., Any]:
         """The machine code for arguments like these, to call without looking it up again."""
@@ -103,12 +99,14 @@ class Kernel:
         return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
     def _compiled(self, args: tuple[Any, ...]) -> CompileResult:
-        kind = _kind(args)
-        if kind not in self._by_kind:
+        fingerprint = compute_fingerprint(args)
+        if fingerprint not in self._by_fingerprint:
             with global_compiler_lock:
-                if kind not in self._by_kind:
-                    self._by_kind[kind] = self._load_or_compile(tuple(map(numba_type, args)))
-        return self._by_kind[kind]
+                argument_types = tuple(map(numba_type, args))
+                if argument_types not in self._by_types:
+                    self._by_types[argument_types] = self._load_or_compile(argument_types)
+                self._by_fingerprint[fingerprint] = self._by_types[argument_types]
+        return self._by_fingerprint[fingerprint]
 
     def _load_or_compile(self, argument_types: tuple[Any, ...]) -> CompileResult:
         if self._runs_users_code:
