@@ -9,9 +9,9 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from benchmarks import clustering, harness, learning, peers, queries, search
+from benchmarks import clustering, harness, learning, peers, queries, search, sweep
 
-SUITES = [search, queries, learning, clustering]
+SUITES = [search, queries, learning, clustering, sweep]
 
 
 def processor():

@@ -10,7 +10,6 @@ from nearkin.kernels.assign import FAR, LANES, STRIP, Bounds, Centres, Changes, 
 from nearkin.kernels.assign_narrow import assign_narrow
 from nearkin.kernels.assign_wide import assign_wide
 from nearkin.kernels.clusters import SEEDING_BLOCK, Seeding
-from nearkin.kernels.encode import ERROR, centre_points
 from nearkin.search import metrics, rulers, threads
 from nearkin.search.checks import Array
 
@@ -56,14 +55,9 @@ class DenseRows:
         )
 
         def fill(block: slice) -> None:
-            facts, places = (
-                np.empty((block.stop - block.start, 3)),
-                np.arange(block.start, block.stop, dtype=np.int32),
+            clusters.centre_rows(
+                self.rows[block], self._centre, scale, values[block], errors[block]
             )
-            centre_points(self.rows, places, self._centre, scale, values[block], facts)
-            # A centre is at most as far out as the point plus their distance, so its own error is
-            # at most the point's plus a share of that distance.
-            errors[block] = 2 * facts[:, ERROR]
 
         self.each(fill, self.width + 30, most=1 << 15)
         self.scale, self.points = (
@@ -206,7 +200,8 @@ class BoundedAssignment:
                 np.empty((2, size), np.int32),
                 np.empty(2 * size + 2 * count + 2 * STRIP, np.int32),
             )
-            common = (data.points, known, self._bounds, block.start, block.stop, Changes(*changes))
+            own = known._replace(exact=rulers.query_maker(data.rows, centres)())
+            common = (data.points, own, self._bounds, block.start, block.stop, Changes(*changes))
             if self._is_wide:
                 changed = assign_wide(*common, room, np.empty(count + 2 * LANES, np.float32))
             else:

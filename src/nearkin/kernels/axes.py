@@ -15,17 +15,14 @@ _product_tile = float_tile("dot")
 
 
 @kernel
-def multiply(groups: Span, strips: Span, steps: int, products: Span) -> None:
-    """Each grouped row's product with each row in the strips, in float32."""
-    columns = len(strips) // steps
-    for row in range(0, len(groups) // steps, GROUP):
-        group = part(groups, row * steps, GROUP * steps)
-        for column in range(0, columns, FLOAT_LANES):
-            values = _product_tile(
-                part(strips, column * steps, FLOAT_LANES * steps), group, steps, 0
-            )
-            for member in range(GROUP):
-                store(products, (row + member) * columns + column, values[member])
+def multiply(strips: Span, groups: Span, steps: int, count: int, products: Span) -> None:
+    """The products of the rows in strips with ``count`` grouped rows, as strips of float32."""
+    for first in range(0, len(strips) // steps, FLOAT_LANES):
+        strip = part(strips, first * steps, FLOAT_LANES * steps)
+        for leader in range(0, count, GROUP):
+            values = _product_tile(strip, part(groups, leader * steps, GROUP * steps), steps, 0)
+            for member in range(min(GROUP, count - leader)):
+                store(products, first * count + (leader + member) * FLOAT_LANES, values[member])
 
 
 @inline

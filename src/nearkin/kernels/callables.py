@@ -12,8 +12,7 @@ from numba.extending import intrinsic
 
 from nearkin.kernels.machine.compiler import Kernel, kernel
 from nearkin.kernels.machine.spans import Span, pointer_to, view
-from nearkin.kernels.metrics import dense_query
-from nearkin.kernels.rows import Rows, Ruler
+from nearkin.kernels.rows import Rows, Ruler, dense_query
 
 NOT_A_NUMBER = "metric returned NaN; a distance must be a number"
 

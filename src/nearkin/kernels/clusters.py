@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.assign import LANES, STRIP, Points, row_square, strip_squares
+from nearkin.kernels.encode import ERROR_FLOOR, FLOAT32_ERROR
 from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import auto_vectorised, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch
@@ -27,6 +28,24 @@ from nearkin.kernels.tree_bounds import leaf_keys
 
 SEEDING_BLOCK = 1024  # sums are taken per block, so that they do not depend on the threads
 _LISTED = SEEDING_BLOCK + LANES
+
+
+@auto_vectorised
+def centre_rows(rows: Span, centre: Span, scale: float, values: Span, errors: Span) -> None:
+    """Write (row − centre) × scale into zeroed, padded float32 rows, with a bound on the rounding.
+
+    A centre is at most as far out as a point plus their distance, so its own error is at most the
+    point's plus a share of that distance. The bound is doubled for that.
+    """
+    width, padded = len(centre), len(values) // len(errors)
+    for index in range(len(errors)):
+        row, point = part(rows, index * width, width), part(values, index * padded, padded)
+        for axis in range(width):
+            point[axis] = (row[axis] - centre[axis]) * scale
+        squares = full(0.0, np.float32, LANES)
+        for first in range(0, padded, LANES):
+            squares = multiply_add(load(point, first, LANES), load(point, first, LANES), squares)
+        errors[index] = 2 * (np.sqrt(total(squares)) * FLOAT32_ERROR + ERROR_FLOOR)
 
 
 @auto_vectorised

@@ -26,10 +26,11 @@ from nearkin.kernels.machine.vectors import (
     store,
 )
 from nearkin.kernels.metrics import HUGE, TINY, out_of_range
-from nearkin.kernels.rows import BATCH, Rows, Ruler, measure
+from nearkin.kernels.rows import BATCH, Rows, Ruler, estimate, measure
 from nearkin.kernels.sorting import (
     LANES,
     Pairs,
+    is_before,
     key_at_rank,
     move_first_to_front,
     pairs_part,
@@ -58,6 +59,7 @@ POOL = np.dtype(
         ("worst", np.float64),  # the radius, or the k-th distance once there is one
         ("worst_row", np.int64),
         ("limit", np.float64),
+        ("bound", np.float64),  # ``worst``, or a guess at what it will come to
         ("inside", np.float64),  # keys below this need only be counted
         ("scale", np.float64),  # from the filter space to the traversal's units
         ("slack", np.float64),  # this query's rounding error, in those units
@@ -149,7 +151,7 @@ def open_pool(job: Job, pool: Any, query: int, scale: float, slack: float) -> No
     pool.skip = ask.skips[query] if len(ask.skips) else -1
     pool.settled = pool.count = pool.found = pool.measured = 0
     pool.worst, pool.worst_row = ask.radii[min(query, len(ask.radii) - 1)], NO_ROW
-    pool.limit = key_limit(job.source, pool, pool.worst)
+    pool.limit, pool.bound = key_limit(job.source, pool, pool.worst), pool.worst
     pool.trigger = ask.k if pool.limit == np.inf else 2 * ask.k + _PATIENCE
 
 
@@ -169,7 +171,13 @@ def count_inside(job: Job, pool: Any) -> None:
 @inline
 def guess_limit(job: Job, pool: Any, limit: float) -> None:
     if limit < pool.limit:
-        pool.limit, pool.trigger = limit, 2 * job.ask.k + _PATIENCE
+        pool.limit = limit
+        be_patient(job, pool)
+
+
+@inline
+def be_patient(job: Job, pool: Any) -> None:
+    pool.trigger = 2 * job.ask.k + _PATIENCE
 
 
 @inline
@@ -216,23 +224,20 @@ def _take_roots(job: Job, pool: Any, pairs: Pairs, spare: Pairs) -> None:
 @inline
 def _admit(source: Source, pool: Any, pairs: Pairs, stop: int) -> int:
     """Turn measured places into rows, and drop those that cannot be in the answer."""
-    count, worst, skip, are_all_in = (
-        pool.settled,
-        pool.worst,
-        pool.skip,
-        len(source.removed_at) == 0,
-    )
+    count, worst, skip = pool.settled, pool.worst, pool.skip
+    are_all_in = len(source.removed_at) == 0
     for index in range(pool.settled, stop):
         row = pairs.items[index] = (
             source.rows[pairs.items[index]] if len(source.rows) else pairs.items[index]
         )
-        are_all_in &= (pairs.keys[index] <= worst) & (row != skip)
+        are_all_in &= (pairs.keys[index] < worst) & (row != skip)
     if are_all_in:
         return stop
     for index in range(pool.settled, stop):
         distance, row = pairs.keys[index], pairs.items[index]
         pairs.keys[count], pairs.items[count] = distance, row
-        count += (distance <= worst) & (row != skip) & (not is_removed(source, row))
+        is_in = is_before(distance, row, worst, pool.worst_row) & (row != skip)
+        count += is_in & (not is_removed(source, row))
     return count
 
 
@@ -259,7 +264,27 @@ def _keep_first(job: Job, pool: Any, pairs: Pairs, count: int, rank: int, spare:
     if count >= k:
         pool.worst, pool.worst_row = pairs.keys[k - 1], pairs.items[k - 1]
     if count >= rank:
-        pool.limit = min(pool.limit, key_limit(job.source, pool, pairs.keys[rank - 1]))
+        pool.bound = min(pool.bound, pairs.keys[rank - 1])
+        pool.limit = min(pool.limit, key_limit(job.source, pool, pool.bound))
+
+
+@inline
+def _measure(job: Job, pool: Any, places: Span, pairs: Pairs) -> int:
+    """Put those of ``places`` that may matter after the settled pairs, and return how many."""
+    ruler, queries, count = job.source.ruler, job.ask.queries, len(places)
+    found = pairs_part(pairs, pool.settled, count + BATCH)
+    is_screened = ruler.estimator != 0 and pool.bound < np.inf and job.ask.k > 0
+    if is_screened:
+        estimate(ruler, queries, pool.query, places, found.keys)
+    count = 0
+    for index in range(len(places)):
+        if not is_screened or found.keys[index] <= pool.bound:
+            found.items[count] = places[index]
+            count += 1
+    if count:
+        measure(ruler, queries, pool.query, part(found.items, 0, count), found.keys)
+    pool.measured += len(places)
+    return count
 
 
 @helper
@@ -269,30 +294,24 @@ def settle(job: Job, pools: Pools, slot: int, rank: int) -> None:
     pool, pairs = pools.states[slot], _pairs(pools, slot)
     spare, waiting = _pairs(pools, len(pools.states)), _pairs(pools, len(pools.states) + 1)
     offered = done = batch = pool.count - pool.settled
+    is_sorted = pool.settled < rank and offered > BATCH
     if source.keys == SUMS:
         _take_roots(job, pool, pairs, spare)
     elif source.keys == BOUNDS:
-        # The likeliest are measured first, and their distances rule out most of the others.
         for first in range(0, offered, LANES):
             store(waiting.keys, first, load(pairs.keys, pool.settled + first, LANES))
             store(waiting.items, first, load(pairs.items, pool.settled + first, LANES))
         done = 0
-        if k:
+        if is_sorted:
+            # The likeliest are measured first, and their distances rule out most of the others.
             sort_first(waiting, offered, offered, spare)
             batch = (max(rank - pool.settled, rank // 2) // BATCH + 1) * BATCH
     while True:
         if source.keys == BOUNDS:
             batch = min(batch, offered - done)
-            while k and batch and waiting.keys[done + batch - 1] > pool.limit:
+            while is_sorted and batch and waiting.keys[done + batch - 1] > pool.limit:
                 batch -= 1
-            room = part(pairs.keys, pool.settled, batch + BATCH)
-            measure(
-                source.ruler, job.ask.queries, pool.query, part(waiting.items, done, batch), room
-            )
-            for index in range(batch):
-                pairs.items[pool.settled + index] = waiting.items[done + index]
-            done += batch
-            pool.measured += batch
+            batch, done = _measure(job, pool, part(waiting.items, done, batch), pairs), done + batch
         count = _admit(source, pool, pairs, pool.settled + batch)
         if k:
             _keep_first(job, pool, pairs, count, rank, spare)
@@ -335,7 +354,7 @@ def close(job: Job, pools: Pools, slot: int) -> bool:
     if not k:
         sink.counts[pool.query] = pool.found
         return True
-    if key_limit(job.source, pool, pool.worst) > pool.limit:
+    if pool.worst > pool.bound or key_limit(job.source, pool, pool.worst) > pool.limit:
         return False
     distances, rows = part(sink.distances, pool.query * k, k), part(sink.rows, pool.query * k, k)
     for index in range(k):

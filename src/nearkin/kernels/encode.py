@@ -1,177 +1,215 @@
 """Turning rows into what the tiles read, with a bound on what is lost.
 
-Rows here are padded with zeros to whole vectors. For an exact point P and its stand-in x̂ (the unit
-times the codes), each encoder writes the facts UNIT, SQUARE ≈ ‖x̂‖² and ERROR ≥ ‖P − x̂‖.
+Rows are first laid out as float32 strips, and all later steps work on a strip's rows at once. For
+an exact point P and its stand-in x̂ (the unit times the codes), ``known`` has three lists with a
+value per row: UNIT, SQUARE ≈ ‖x̂‖² and ERROR ≥ ‖P − x̂‖.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.machine.compiler import auto_vectorised, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, scratch, view
+from nearkin.kernels.machine.compiler import inline, kernel
+from nearkin.kernels.machine.spans import Span, from_line_start, part, scratch, view
 from nearkin.kernels.machine.vectors import (
+    Vector,
+    bits,
     convert,
     full,
-    largest,
+    lane_numbers,
     load,
     maximum,
+    minimum,
     multiply_add,
+    narrow_zipped,
     power_of_two,
-    prefetch,
+    select,
+    sqrt,
     store,
-    total,
 )
-from nearkin.kernels.metrics import TINY
+from nearkin.kernels.metrics import TINY, Batch, column, lanes
+from nearkin.kernels.norms import add_square, keep_largest
+from nearkin.kernels.rows import BATCH, batch_at, transpose
 from nearkin.kernels.scan import BASE, INFLATION, ROW_ERROR, ROW_UNIT
-from nearkin.kernels.tiles import BYTE_LANES, CHUNK, CHUNK_STEPS, LARGEST_CODE
+from nearkin.kernels.tiles import BYTE_LANES, CHUNK, CHUNK_STEPS, FLOAT_LANES, GROUP, LARGEST_CODE
 
-LANES = 8
+AS_GIVEN, UNITS, CENTRED_UNITS = range(3)
 UNIT, SQUARE, ERROR = range(3)
+FLOAT32_ERROR = 2.0**-22  # the rounding of a point to float32, with room to spare
+ERROR_FLOOR = 2.0**-50  # covers everything that underflows
 # A point this far out could overflow float32. It gets zero codes and an infinite error.
 _WILD = 2.0**110
 # Rounding moves a chunk by at most 0.5 * sqrt(64) = 4, which keeps its norm within 180.
 _LARGEST_CHUNK_NORM = 175.9
-_LOOK_AHEAD, _MOST_FETCHED, _LINE = 3, 256, 16
 _ROUNDER = np.float32(1.5 * 2**23)  # adding this and taking it away rounds to a whole number
-_FLOAT32_ERROR = 2.0**-22  # the rounding of a point to float32, with room to spare
-_ERROR_FLOOR = 2.0**-50  # covers everything that underflows
 
 
-@auto_vectorised
-def centre_points(
-    points: Span, places: Span, centre: Span, scale: float, centred: Span, facts: Span
-) -> None:
-    """Write (point − centre) × scale as float32, for the points at ``places``."""
-    width, count = len(centre), len(places)
-    padded = len(centred) // count
-    for row in range(count):
-        source, target = (
-            part(points, places[row] * width, width),
-            part(centred, row * padded, padded),
-        )
-        ahead = places[min(row + _LOOK_AHEAD, count - 1)] * width
-        for axis in range(0, min(width, _MOST_FETCHED), _LINE):
-            prefetch(points, ahead + axis)
-        store(target, padded - LANES, full(0.0, np.float32, LANES))
-        for axis in range(width):
-            target[axis] = (source[axis] - centre[axis]) * scale
-        squares = full(0.0, np.float64, LANES)
-        for first in range(0, padded, LANES):
-            values = convert(load(target, first, LANES), np.float64)
-            squares = multiply_add(values, values, squares)
-        square = total(squares)
-        error = math.sqrt(square) * _FLOAT32_ERROR + _ERROR_FLOOR
-        if not square < _WILD:
-            square, error = 0.0, np.inf
-            for axis in range(width):
-                target[axis] = 0.0
-        facts[row * 3 + UNIT], facts[row * 3 + SQUARE], facts[row * 3 + ERROR] = 1.0, square, error
+class Frame(NamedTuple):
+    centre: Span
+    scale: float
+    form: int = AS_GIVEN  # what is made of a row first
 
 
 @inline
-def _unit_for(point: Span) -> np.float32:
+def _list(known: Span, which: int) -> Span:
+    return part(known, which * (len(known) // 3), len(known) // 3)
+
+
+@inline
+def _scaled(batch: Batch, axis: int, scaling: tuple[Vector, Vector, Vector]) -> Vector:
+    shrink, mean, factor = scaling
+    return (column(batch, axis) * shrink - mean) * factor
+
+
+@inline
+def _unit_scaling(batch: Batch, width: int, form: int) -> tuple[Vector, Vector, Vector]:
+    """What brings each row to length 1, after centring it as the correlation distance does."""
+    widest, mean, squares = lanes(TINY), lanes(0.0), lanes(0.0)
+    for axis in range(width):
+        widest = keep_largest(widest, column(batch, axis))
+    shrink = 1 / power_of_two(widest)
+    if form == CENTRED_UNITS:
+        for axis in range(width):
+            mean += column(batch, axis) * shrink - column(batch, 0) * shrink
+        mean = column(batch, 0) * shrink + mean / width
+    for axis in range(width):
+        squares = add_square(squares, _scaled(batch, axis, (shrink, mean, lanes(1.0))))
+    return shrink, mean, select(squares > 0, 1 / sqrt(squares), 0.0)
+
+
+@kernel
+def centre_points(
+    points: Span, places: Span, frame: Frame, room: Span, strips: Span, known: Span
+) -> None:
+    """Write (point − centre) × scale for the points at ``places``. The last fills the strips up."""
+    centre, scale, form = frame
+    width, batch = len(centre), view(from_line_start(room), points)
+    for first in range(0, len(known) // 3, BATCH):
+        starts, upcoming = batch_at(places, first) * width, batch_at(places, first + BATCH) * width
+        transpose(points, starts, upcoming, width, batch)
+        target, squares = (first & -FLOAT_LANES) * width + (first & BATCH), lanes(0.0)
+        scaling = _unit_scaling(batch, width, form) if form else (squares, squares, squares)
+        for axis in range(width):
+            values = _scaled(batch, axis, scaling) if form else column(batch, axis)
+            values = (values - centre[axis]) * scale
+            store(strips, target + axis * FLOAT_LANES, convert(values, np.float32))
+            squares += values * values
+        is_tame = squares < _WILD
+        for axis in range(width if bits(~is_tame) else 0):
+            place = target + axis * FLOAT_LANES
+            store(strips, place, select(is_tame, load(strips, place, BATCH), 0.0))
+        errors = sqrt(squares) * FLOAT32_ERROR + ERROR_FLOOR
+        store(_list(known, UNIT), first, lanes(1.0))
+        store(_list(known, SQUARE), first, select(is_tame, squares, 0.0))
+        store(_list(known, ERROR), first, select(is_tame, errors, np.inf))
+
+
+@inline
+def _zeros() -> Vector:
+    return full(0.0, np.float32, FLOAT_LANES)
+
+
+@inline
+def _axis(strip: Span, axis: int) -> Vector:
+    """Zeros past the last axis."""
+    first = axis * FLOAT_LANES
+    return load(strip, first, FLOAT_LANES) if first < len(strip) else _zeros()
+
+
+@inline
+def _units_for(strip: Span, width: int) -> Vector:
     """The finest unit that keeps each code, and each chunk's norm, within its limit."""
-    widest, longest = full(0.0, np.float32, LANES), np.float32(0)
-    for start in range(0, len(point), CHUNK):
-        squares = full(0.0, np.float32, LANES)
-        for first in range(start, min(start + CHUNK, len(point)), LANES):
-            values = load(point, first, LANES)
-            widest, squares = maximum(widest, abs(values)), multiply_add(values, values, squares)
-        longest = max(longest, total(squares))
-    unit = max(largest(widest) / LARGEST_CODE, math.sqrt(longest) / _LARGEST_CHUNK_NORM)
-    return np.float32(max(unit, _ERROR_FLOOR))
+    widest = longest = _zeros()
+    for start in range(0, width, CHUNK):
+        squares = _zeros()
+        for axis in range(start, min(start + CHUNK, width), 2):
+            one, other = _axis(strip, axis), _axis(strip, axis + 1)
+            widest = maximum(widest, maximum(abs(one), abs(other)))
+            squares += multiply_add(one, one, other * other)
+        longest = maximum(longest, squares)
+    return maximum(maximum(widest / LARGEST_CODE, sqrt(longest) / _LARGEST_CHUNK_NORM), ERROR_FLOOR)
 
 
 @kernel
-def quantise(points: Span, facts: Span, shift: int, codes: Span) -> None:
-    """Turn float32 points into int16 steps of two codes, and bring their facts up to date."""
-    count = len(facts) // 3
-    padded, steps = len(points) // count, len(codes) // count
-    for row in range(count):
-        point, row_codes = part(points, row * padded, padded), part(codes, row * steps, steps)
-        unit = _unit_for(point)
-        squares = residuals = full(0.0, np.float32, LANES)
-        for start in range(0, padded, CHUNK):
-            lead, length = start // CHUNK * CHUNK_STEPS, min(CHUNK, padded - start)
-            pairs = view(part(row_codes, lead + 1, length // 2), np.int8)
-            sums = full(0.0, np.float32, LANES)
-            for first in range(0, length, LANES):
-                values = load(point, start + first, LANES) * (1 / unit)
-                rounded = (values + _ROUNDER) - _ROUNDER
-                store(pairs, first, convert(convert(rounded, np.int32), np.int8))
-                sums, squares = sums + rounded, multiply_add(rounded, rounded, squares)
-                residuals = multiply_add(values - rounded, values - rounded, residuals)
-            row_codes[lead] = (1 << shift) - 1 - LARGEST_CODE * int(total(sums))
+def quantise(strips: Span, width: int, shift: int, raised: int, known: Span, codes: Span) -> None:
+    """Turn float32 strips into byte strips, with codes ``raised``, and update what is known."""
+    count = len(known) // 3
+    for first in range(0, count, FLOAT_LANES):
+        strip = part(strips, first * width, FLOAT_LANES * width)
+        target = (first & -BYTE_LANES) * (len(codes) // count) + (first & FLOAT_LANES)
+        units = _units_for(strip, width)
+        per_unit, squares, residuals = 1 / units, _zeros(), _zeros()
+        for start in range(0, width, CHUNK):
+            lead = place = target + start // CHUNK * CHUNK_STEPS * BYTE_LANES
+            sums = _zeros()
+            for axis in range(start, min(start + CHUNK, width), 2):
+                one, other = _axis(strip, axis) * per_unit, _axis(strip, axis + 1) * per_unit
+                low, high = (one + _ROUNDER) - _ROUNDER, (other + _ROUNDER) - _ROUNDER
+                one, other, place = one - low, other - high, place + BYTE_LANES
+                pairs = convert(low, np.int32) + raised & 255
+                store(codes, place, narrow_zipped(pairs | (convert(high, np.int32) + raised) * 256))
+                sums += low + high
+                squares += multiply_add(low, low, high * high)
+                residuals += multiply_add(one, one, other * other)
+            correction = (1 << shift) - 1 - convert(sums, np.int32) * LARGEST_CODE
+            store(codes, lead, narrow_zipped(correction))
         # The residual is itself rounded: relatively in its sum, and by the division's error.
-        lost = math.sqrt(total(residuals)) * unit * (1 + (padded + 8) * _FLOAT32_ERROR)
-        lost += math.sqrt(facts[row * 3 + SQUARE]) * _FLOAT32_ERROR + _ERROR_FLOOR
-        facts[row * 3 + UNIT] = unit
-        facts[row * 3 + SQUARE] = np.float64(total(squares)) * unit * unit
-        facts[row * 3 + ERROR] += lost
+        unit, lengths = convert(units, np.float64), load(_list(known, SQUARE), first, FLOAT_LANES)
+        lost = sqrt(convert(residuals, np.float64)) * unit * (1 + (width + 8) * FLOAT32_ERROR)
+        lost += sqrt(lengths) * FLOAT32_ERROR + ERROR_FLOOR
+        store(_list(known, UNIT), first, unit)
+        store(_list(known, SQUARE), first, convert(squares, np.float64) * unit * unit)
+        store(_list(known, ERROR), first, load(_list(known, ERROR), first, FLOAT_LANES) + lost)
 
 
 @kernel
-def interleave(codes: Span, stride: int, steps: int, lanes: int, strips: Span) -> None:
-    """Lay rows of ``stride`` codes out as strips of ``lanes`` rows, keeping the first ``steps``."""
-    for row in range(len(codes) // stride):
-        lane = row % lanes
-        start = (row - lane) * steps
-        if lanes == BYTE_LANES:  # zipped, for ``widen_unzipped``
+def regroup(strips: Span, steps: int, width: int, count: int, groups: Span) -> None:
+    """Copy the first rows of strips ``width`` lanes wide into groups, as unsigned words."""
+    twice = 0x10001 if width == BYTE_LANES else 1
+    for row in range(count):
+        lane, member = row & width - 1, row % GROUP
+        source, target = (row - lane) * steps, (row - member) * steps + member
+        if width == BYTE_LANES:  # zipped
             lane = lane & 16 | (lane & 7) << 1 | lane >> 3 & 1
-        source, target = part(codes, row * stride, steps), part(strips, start, lanes * steps)
-        step = 0
-        while step + 1 < steps:
-            target[lane], target[lane + lanes] = source[step], source[step + 1]
-            lane, step = lane + 2 * lanes, step + 2
-        if step < steps:
-            target[lane] = source[step]
+        for step in range(steps):
+            groups[target + step * GROUP] = strips[source + lane + step * width] * twice
 
 
 @kernel
 def strip_facts(
-    known: Span, lanes: int, unit: float, shrink: float, least: float, facts: Span
+    known: Span, width: int, unit: float, shrink: float, least: float, facts: Span
 ) -> None:
-    """The rows' side of the scan's test. A ``shrink`` of 0 is for a linear bound.
+    """The rows' side of the scan's test, for strips ``width`` lanes wide.
 
-    Errors are raised to at least ``least`` times the row's length.
+    A ``shrink`` of 0 is for a linear bound. Errors are at least ``least`` times the row's length.
     """
-    for row in range(len(known) // 3):
-        square, error = known[row * 3 + SQUARE], known[row * 3 + ERROR]
-        error = np.float32(max(error, (math.sqrt(square) + error) * least) * INFLATION)
-        base = square * shrink - np.float64(error) ** 2 if shrink else 0.0
-        if not error < np.inf:
-            base, error = -np.inf, np.float32(0)
-        start = row * 3 - row % lanes * 2
-        facts[start + BASE * lanes], facts[start + ROW_ERROR * lanes] = base, error
-        facts[start + ROW_UNIT * lanes] = known[row * 3 + UNIT] * unit
+    for first in range(0, len(known) // 3, BATCH):
+        squares = load(_list(known, SQUARE), first, BATCH)
+        errors = load(_list(known, ERROR), first, BATCH)
+        errors = maximum((sqrt(squares) + errors) * least, errors) * INFLATION
+        errors = convert(convert(errors, np.float32), np.float64)
+        bases = squares * shrink - errors * errors if shrink else lanes(0.0)
+        bases, errors = (
+            select(errors < np.inf, bases, -np.inf),
+            select(errors < np.inf, errors, 0.0),
+        )
+        start = first * 3 - (first & width - 1) * 2
+        units = load(_list(known, UNIT), first, BATCH) * unit
+        store(facts, start + BASE * width, convert(bases, np.float32))
+        store(facts, start + ROW_ERROR * width, convert(errors, np.float32))
+        store(facts, start + ROW_UNIT * width, convert(units, np.float32))
 
 
-@auto_vectorised
-def unit_rows(rows: Span, width: int, is_centred: bool, units: Span) -> None:
-    """Scale each row to length 1, after centring it as the correlation distance does."""
-    tail = scratch(np.float64, LANES)
-    whole = width // LANES * LANES
-    for start in range(0, len(rows), width):
-        row, unit = part(rows, start, width), part(units, start, width)
-        for lane in range(LANES):
-            tail[lane] = row[whole + lane] if whole + lane < width else 0.0
-        widest = maximum(abs(load(tail, 0, LANES)), TINY)
-        for first in range(0, whole, LANES):
-            widest = maximum(widest, abs(convert(load(row, first, LANES), np.float64)))
-        shrink, mean = 1 / largest(power_of_two(widest)), 0.0
-        if is_centred:
-            for axis in range(width):
-                mean += row[axis] * shrink - row[0] * shrink
-            mean = row[0] * shrink + mean / width
+@kernel
+def unit_rows(rows: Span, width: int, form: int, room: Span, units: Span) -> None:
+    """Write each row at length 1, as float64."""
+    count, batch = len(rows) // width, view(from_line_start(room), rows)
+    found = scratch(np.float64, BATCH)
+    for first in range(0, count, BATCH):
+        starts = minimum(lane_numbers(np.int64, BATCH) + first, count - 1) * width
+        transpose(rows, starts, starts, width, batch)
+        scaling = _unit_scaling(batch, width, form)
         for axis in range(width):
-            unit[axis] = row[axis] * shrink - mean
-        squares = full(0.0, np.float64, LANES)
-        for first in range(0, whole, LANES):
-            squares = multiply_add(load(unit, first, LANES), load(unit, first, LANES), squares)
-        square = total(squares)
-        for axis in range(whole, width):
-            square += unit[axis] * unit[axis]
-        shrink = 1 / math.sqrt(square) if square else 0.0
-        for axis in range(width):
-            unit[axis] *= shrink
+            store(found, 0, _scaled(batch, axis, scaling))
+            for lane in range(min(BATCH, count - first)):
+                units[(first + lane) * width + axis] = found[lane]

@@ -5,12 +5,12 @@ A formula takes a batch, a query and the metric's parameters, and returns a vect
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, view
+from nearkin.kernels.machine.spans import Span, from_line_start, view
 from nearkin.kernels.machine.vectors import (
     Vector,
     arcsine,
@@ -19,36 +19,30 @@ from nearkin.kernels.machine.vectors import (
     cosine,
     full,
     gather,
-    lane_numbers,
+    load,
     maximum,
     minimum,
     power,
     power_of_two,
-    prefetch,
     select,
     sine,
     sqrt,
     store,
 )
 from nearkin.kernels.norms import add_magnitude, add_mismatch, add_square, keep_largest
-from nearkin.kernels.rows import BATCH, Rows, Ruler
+from nearkin.kernels.rows import BATCH, Rows, Ruler, batch_at, dense_query, transpose
 
 Formula = Callable[..., Vector]
 
 TINY, HUGE = float(np.finfo(np.float64).smallest_normal), float(np.finfo(np.float64).max)
 _MOST_MULTIPLIED = 64
-_LINE_BYTES, _MOST_FETCHED = 64, 128
 
-
-class Batch(NamedTuple):
-    values: Span
-    starts: Vector
-    step: int
+Batch: TypeAlias = Span  # rows, laid out column by column
 
 
 @inline
 def column(batch: Batch, axis: int) -> Vector:
-    return convert(gather(batch.values, batch.starts, axis * batch.step), np.float64)
+    return convert(load(batch, axis * BATCH, BATCH), np.float64)
 
 
 @inline
@@ -374,30 +368,23 @@ FORMULAS: dict[str, Formula] = {
 }
 
 
-@inline
-def dense_query(queries: Rows, query: int) -> Span:
-    return part(view(queries.values, np.float64), query * queries.row_step, queries.row_step)
-
-
 @cache
 def dense_measure(name: str, dtype: type) -> Kernel:
     """The kernel behind ``rows.measure`` for dense rows of ``dtype``."""
-    formula, item_size = FORMULAS[name], np.dtype(dtype).itemsize
+    formula = FORMULAS[name]
 
     @kernel
     def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
         rows, point = ruler.rows, dense_query(queries, query)
-        values, fetched = view(rows.values, dtype), 0
+        values, batch = view(rows.values, dtype), view(from_line_start(queries.room), dtype)
         for first in range(0, len(places), BATCH):
-            # Scattered rows are asked for a batch ahead, so that the memory works on many at once.
-            while fetched < min(first + 2 * BATCH, len(places)) and rows.column_step == 1:
-                for axis in range(0, min(ruler.width, _MOST_FETCHED), _LINE_BYTES // item_size):
-                    prefetch(values, places[fetched] * rows.row_step + axis)
-                fetched += 1
-            # A short batch repeats its last row.
-            members = minimum(lane_numbers(np.int64, BATCH) + first, len(places) - 1)
-            starts = gather(places, members, 0) * rows.row_step
-            batch = Batch(values, starts, rows.column_step)
+            starts = batch_at(places, first) * rows.row_step
+            if rows.column_step == 1:
+                upcoming = batch_at(places, first + BATCH) * rows.row_step
+                transpose(values, starts, upcoming, ruler.width, batch)
+            else:
+                for axis in range(ruler.width):
+                    store(batch, axis * BATCH, gather(values, starts, axis * rows.column_step))
             store(distances, first, formula(batch, point, ruler.params))
 
     return measure

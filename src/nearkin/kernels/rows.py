@@ -5,7 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.machine.compiler import call, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, scratch
+from nearkin.kernels.machine.spans import Span, part, scratch, view
+from nearkin.kernels.machine.vectors import (
+    Vector,
+    convert,
+    gather,
+    gather_four,
+    lane_numbers,
+    load,
+    minimum,
+    prefetch,
+    store,
+)
 
 # Exact functions work on this many rows at once.
 BATCH = 8
@@ -15,7 +26,8 @@ _BLOCK = 16 * BATCH
 class Rows(NamedTuple):
     """Dense rows in either order, or compressed sparse rows, under one type."""
 
-    values: Span  # bytes; the exact function knows the element type
+    values: Span  # bytes
+    item_size: int
     row_step: int
     column_step: int
     columns: Span  # int32, sparse only
@@ -27,18 +39,63 @@ class Ruler(NamedTuple):
     """A metric's exact function, bound to the stored rows."""
 
     address: int
+    estimator: int  # the address of a quicker lower bound, or 0
     rows: Rows
     width: int
     params: Span  # float64
 
 
 @inline
+def batch_at(places: Span, first: int) -> Vector:
+    """The places from ``first`` on. A short batch repeats the last."""
+    members = minimum(lane_numbers(np.int64, BATCH) + first, len(places) - 1)
+    return convert(gather(places, members, 0), np.int64)
+
+
+@inline
+def transpose(values: Span, starts: Vector, upcoming: Vector, width: int, columns: Span) -> None:
+    """Lay a batch of rows out column by column, while the memory fetches the upcoming batch."""
+    ahead, whole = scratch(np.int64, BATCH), width & -4
+    store(ahead, 0, upcoming)
+    line = len(view(scratch(np.uint8, 64), values))
+    for first in range(0, whole, line):
+        for lane in range(0, BATCH, 2):
+            prefetch(values, ahead[lane] + first)
+            prefetch(values, ahead[lane + 1] + first)
+        for axis in range(first, min(first + line, whole), 4):
+            store(columns, axis * BATCH, gather_four(values, starts, axis))
+    for axis in range(whole, width):
+        store(columns, axis * BATCH, gather(values, starts, axis))
+
+
+@inline
+def dense_query(queries: Rows, query: int) -> Span:
+    """A query as float64: where it is, or else at the end of the room."""
+    width = queries.row_step
+    if queries.item_size == 8:
+        return part(view(queries.values, np.float64), query * width, width)
+    values = part(view(queries.values, np.float32), query * width, width)
+    point = part(queries.room, len(queries.room) - width, width)
+    for first in range(0, width & -BATCH, BATCH):
+        store(point, first, convert(load(values, first, BATCH), np.float64))
+    for axis in range(width & -BATCH, width):
+        point[axis] = values[axis]
+    return point
+
+
+@inline
 def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
-    """Write the distance from a float64 query to the stored row at each of ``places``.
+    """Write the distance from a query to the stored row at each of ``places``.
 
     ``distances`` needs room for whole batches.
     """
     call(ruler.address, (ruler, queries, query, places, distances))
+
+
+@inline
+def estimate(ruler: Ruler, queries: Rows, query: int, places: Span, bounds: Span) -> None:
+    """``measure``, or lower bounds if the ruler has a quicker way to those."""
+    call(ruler.estimator or ruler.address, (ruler, queries, query, places, bounds))
 
 
 @kernel

@@ -6,9 +6,8 @@ rearranged:
 
     (‖x̂‖² − e_x²) − 2 q̂·x̂ − 2 R e_x  ≤  R² − ‖q̂‖²
 
-The rounding of q̂·x̂ is at most γ‖q̂‖‖x̂‖ ≤ γ(‖q̂‖² + ‖x̂‖²)/2, so both squares come shrunk by 1 −
-γ.
-A row that passes gets the key ‖q̂ − x̂‖ − e_x.
+The rounding of q̂·x̂ is at most γ‖q̂‖‖x̂‖ ≤ γ(‖q̂‖² + ‖x̂‖²)/2, so both squares come shrunk by
+1 − γ. A row that passes gets the key ‖q̂ − x̂‖ − e_x.
 
 **Other bounds** are linear: the key is gain × value − tolerance × e_x. Both kinds are the one test
 
@@ -25,6 +24,7 @@ from nearkin.kernels.collect import (
     MOST_OFFERED,
     Job,
     Pools,
+    be_patient,
     close,
     offer,
     offer_marked,
@@ -37,15 +37,21 @@ from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import (
     Vector,
     bits_at_most,
+    convert,
+    count_bits,
     fold_minimum,
+    full,
     lane_numbers,
     load,
     lowest_bit,
+    minimum,
     multiply_add,
+    smallest,
     store,
     widen_unzipped,
 )
-from nearkin.kernels.rows import measure
+from nearkin.kernels.rows import estimate
+from nearkin.kernels.sorting import key_at_rank
 from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES, GROUP, byte_tile, float_tile
 
 # A strip's facts, each a vector with a lane per row.
@@ -69,9 +75,10 @@ PROBE = np.dtype(
 INFLATION = 1 + 2.0**-18  # on R and e_x, for the float32 rounding of the test itself
 _LARGEST_LIMIT = 2.0**58
 _BLOCK_BYTES = 1 << 17  # of strips, to stay in the second-level cache while the queries pass
-_ENOUGH_HITS = 16
-_MOST_HITS = _ENOUGH_HITS + GROUP
-_HIT_VALUES = _MOST_HITS * FLOAT_LANES
+_RUN = 32  # strips whose tiles are computed before any row of them is offered
+_LANE_ROOM = BYTE_LANES + 8
+_NEVER_GUESSED = 3  # the least rank that ``_likely_rank`` would guess
+_RUN_VALUES = _RUN * GROUP * FLOAT_LANES
 
 
 class Panel(NamedTuple):
@@ -85,11 +92,12 @@ class Panel(NamedTuple):
     trust: float  # true distances are within this many errors above their keys, or very nearly
 
 
-class Hits(NamedTuple):
-    """Tile rows that may hold a candidate."""
+class Run(NamedTuple):
+    """One query's tiles over some strips."""
 
-    values: Span
-    owners: Span  # the strip's first row, plus the query's position in its group
+    panel: Panel
+    first: int  # row
+    values: Span  # a vector for each strip and member of the group, from this query's on
 
 
 class Progress(NamedTuple):
@@ -100,23 +108,23 @@ class Progress(NamedTuple):
 
 
 @inline
-def _likely_rank(k: int, seen: int, rows: int) -> int:
+def _likely_rank(k: int, progress: Progress) -> int:
     """A rank so far that the final k-th row is very unlikely to be worse than.
 
     The rows are shuffled, so the number of the final k among those seen is close to binomial.
     """
-    if seen >= rows:
+    if progress.seen >= progress.rows or k <= _NEVER_GUESSED:
         return k
-    expected = k * seen / rows
-    return min(k, int(expected + 3.2 * math.sqrt(expected * (1 - seen / rows)) + 3.5))
+    share = progress.seen / progress.rows
+    return min(k, int(k * share + 3.2 * math.sqrt(k * share * (1 - share)) + 3.5))
 
 
 @inline
 def _tighten(
-    job: Job, pools: Pools, slot: int, probe: Any, trust: float, seen: int, rows: int
+    job: Job, pools: Pools, slot: int, probe: Any, trust: float, rank: int, may_guess: bool
 ) -> None:
-    rank, allowance = _likely_rank(job.ask.k, seen, rows), trust * (probe.error + probe.row_error)
-    may_guess = job.ask.k > 0 and rows > 0 and len(job.source.removed_at) == 0
+    allowance = trust * (probe.error + probe.row_error)
+    may_guess &= job.ask.k > 0 and len(job.source.removed_at) == 0
     if not (may_guess and trim(pools, slot, rank + (len(job.ask.skips) > 0), allowance)):
         settle(job, pools, slot, rank)
 
@@ -133,11 +141,10 @@ def _aim(probe: Any, limit: float, is_euclidean: bool) -> None:
 
 
 @kernel
-def open_pools(job: Job, pools: Pools, probes: Span, progress: Progress) -> None:
+def open_pools(job: Job, pools: Pools, probes: Span) -> None:
     for slot in range(len(pools.states)):
-        pool, probe = pools.states[slot], probes[slot]
-        open_pool(job, pool, probe.query, probe.scale, probe.slack)
-        pool.trigger = min(pool.trigger, _likely_rank(job.ask.k, MOST_OFFERED, progress.rows))
+        probe = probes[slot]
+        open_pool(job, pools.states[slot], probe.query, probe.scale, probe.slack)
 
 
 @inline
@@ -154,7 +161,7 @@ def _widened(values: Vector) -> Vector:
 def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
     tile, lanes = (byte_tile, BYTE_LANES) if in_bytes else (float_tile(norm), FLOAT_LANES)
     as_floats, dtype = (_widened, np.int16) if in_bytes else (_as_is, np.float32)
-    is_euclidean = norm == "l2"
+    is_euclidean, size = norm == "l2", GROUP * lanes
 
     @inline
     def scores_of(values: Vector, facts: Span, probe: Any, bases: Vector) -> Vector:
@@ -163,68 +170,65 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         )
 
     @inline
-    def may_pass(values: Vector, facts: Span, probe: Any, bases: Vector) -> bool:
-        return (
-            bits_at_most(fold_minimum(scores_of(values, facts, probe, bases)), probe.threshold) != 0
-        )
+    def note(kept: Span, member: int, values: Any, facts: Span, probes: Span, bases: Vector) -> int:
+        store(kept, member * lanes, values)
+        least = fold_minimum(scores_of(values, facts, probes[member], bases))
+        return bits_at_most(least, probes[member].threshold) != 0
 
     @inline
-    def note(hits: Hits, count: int, values: Vector, owner: int, passes: bool) -> int:
-        store(hits.values, count * lanes, values)
-        hits.owners[count] = owner
-        return count + passes
-
-    @inline
-    def find_hits(
-        panel: Panel, group: Span, probes: Span, first: int, stop: int, hits: Hits
-    ) -> tuple[int, int]:
-        """Run tiles from ``first`` until there are enough hits. Returns how far, and how many."""
+    def run_tiles(run: Run, strips: int, group: Span, probes: Span, hits: Span) -> None:
+        """Mark, for each query, the strips that may hold a candidate. Nothing here branches."""
+        panel, steps = run.panel, run.panel.steps
         # The group's largest tolerance serves for this first look.
-        tolerance, count, steps = np.float32(0), 0, panel.steps
+        tolerance = np.float32(0)
         for member in range(GROUP):
-            tolerance = max(tolerance, probes[member].tolerance)
-        while first < stop and count < _ENOUGH_HITS:
+            tolerance, hits[member] = max(tolerance, probes[member].tolerance), 0
+        for strip in range(strips):
+            first, kept = run.first + strip * lanes, part(run.values, strip * size, size)
             values = tile(
                 part(panel.strips, first * steps, lanes * steps), group, steps, panel.shift
             )
             facts = part(panel.facts, first * 3, lanes * 3)
             errors, bases = load(facts, ROW_ERROR * lanes, lanes), load(facts, BASE * lanes, lanes)
             bases = multiply_add(errors, -tolerance, bases)
-            one, two = (
-                may_pass(values[0], facts, probes[0], bases),
-                may_pass(values[1], facts, probes[1], bases),
-            )
-            three, four = (
-                may_pass(values[2], facts, probes[2], bases),
-                may_pass(values[3], facts, probes[3], bases),
-            )
-            five = may_pass(values[4], facts, probes[4], bases)
-            if one | two | three | four | five:
-                count = note(
-                    hits, note(hits, count, values[0], first, one), values[1], first + 1, two
-                )
-                count = note(
-                    hits, note(hits, count, values[2], first + 2, three), values[3], first + 3, four
-                )
-                count = note(hits, count, values[4], first + 4, five)
-            first += lanes
-        return first, count
+            hits[0] |= note(kept, 0, values[0], facts, probes, bases) << strip
+            hits[1] |= note(kept, 1, values[1], facts, probes, bases) << strip
+            hits[2] |= note(kept, 2, values[2], facts, probes, bases) << strip
+            hits[3] |= note(kept, 3, values[3], facts, probes, bases) << strip
+            hits[4] |= note(kept, 4, values[4], facts, probes, bases) << strip
+
+    @inline
+    def plain_scores(run: Run, strip: int, probe: Any) -> Vector:
+        facts = part(run.panel.facts, (run.first + strip * lanes) * 3, lanes * 3)
+        values = load(run.values, strip * size, lanes)
+        return scores_of(values, facts, probe, load(facts, BASE * lanes, lanes))
+
+    @inline
+    def promising_score(run: Run, strips: int, probe: Any, rank: int) -> float:
+        """A score that about ``rank`` rows reach, from the best in each lane."""
+        least, room = full(np.inf, np.float32, lanes), scratch(np.float64, _LANE_ROOM)
+        for strip in range(strips):
+            least = minimum(least, plain_scores(run, strip, probe))
+        store(room, 0, convert(least, np.float64))
+        return smallest(least) if rank == 1 else np.float32(key_at_rank(room, lanes, rank))
 
     @inline
     def offer_passing(
-        pools: Pools, slot: int, probe: Any, panel: Panel, first: int, values: Vector
+        pools: Pools, slot: int, probe: Any, run: Run, strip: int, cut: float, flip: int
     ) -> None:
-        facts, scores = part(panel.facts, first * 3, lanes * 3), scratch(np.float32, lanes)
-        plain = scores_of(values, facts, probe, load(facts, BASE * lanes, lanes))
-        lowered = multiply_add(load(facts, ROW_ERROR * lanes, lanes), -probe.tolerance, plain)
+        """Offer the rows that pass with a score within ``cut`` or, with ``flip`` set, beyond it."""
+        panel, first = run.panel, run.first + strip * lanes
+        errors = part(panel.facts, first * 3 + ROW_ERROR * lanes, lanes)
+        plain, scores = plain_scores(run, strip, probe), scratch(np.float32, lanes)
+        lowered = multiply_add(load(errors, 0, lanes), -probe.tolerance, plain)
         store(scores, 0, plain if is_euclidean else lowered)
-        marks = (
-            bits_at_most(lowered, probe.threshold)
-            & (1 << min(len(panel.places) - first, lanes)) - 1
-        )
+        marks = bits_at_most(lowered, probe.threshold)
+        marks &= (1 << min(len(panel.places) - first, lanes)) - 1
+        if cut == cut:
+            marks &= bits_at_most(plain, cut) ^ flip
         while marks:
             lane = lowest_bit(marks)
-            key, error = scores[lane], facts[ROW_ERROR * lanes + lane]
+            key, error = scores[lane], errors[lane]
             share = error * (1 if is_euclidean else probe.tolerance) if key > -np.inf else np.inf
             probe.row_error = share if share > probe.row_error else probe.row_error
             if is_euclidean:
@@ -233,44 +237,73 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
             offer(pools, slot, key, panel.places[first + lane])
             marks &= marks - 1
 
+    @inline
+    def offer_run(
+        job: Job, pools: Pools, slot: int, probe: Any, run: Run, hits: int, progress: Progress
+    ) -> None:
+        pool, cut, waiting, flip = pools.states[slot], np.float32(np.nan), hits, -1
+        rank = _likely_rank(job.ask.k, progress)
+        if job.ask.k and pool.limit == np.inf and not pool.count:
+            # With no limit yet, the most promising rows go first and set one for the others.
+            cut, flip = (
+                promising_score(run, count_bits(hits), probe, rank + (len(job.ask.skips) > 0)),
+                0,
+            )
+            be_patient(job, pool)
+        while waiting:
+            offer_passing(pools, slot, probe, run, lowest_bit(waiting), cut, flip)
+            waiting &= waiting - 1
+            is_halfway = (waiting | flip) == 0
+            if (pool.count >= pool.trigger) | is_halfway:
+                _tighten(job, pools, slot, probe, run.panel.trust, rank, progress.rows > 0)
+                _aim(probe, pool.limit, is_euclidean)
+                if is_halfway:
+                    waiting, flip = hits, -1
+
     @kernel
     def scan(
         job: Job, pools: Pools, probes: Span, groups: Span, panel: Panel, progress: Progress
     ) -> None:
         """Scan a panel for each pool's query. ``groups`` holds the encoded queries."""
-        hits = Hits(view(scratch(np.float32, _HIT_VALUES), dtype), scratch(np.int64, _MOST_HITS))
+        values, hits = view(scratch(np.float32, _RUN_VALUES), dtype), scratch(np.int64, GROUP)
         steps, rows, slots = panel.steps, len(panel.places), len(pools.states)
         for slot in range(slots):
             _aim(probes[slot], pools.states[slot].limit, is_euclidean)
-        block_rows = max(_BLOCK_BYTES // (64 * steps), 1) * lanes
+        run_rows = min(max(_BLOCK_BYTES // (64 * steps), _RUN // 4), _RUN) * lanes
+        block_rows = max(_BLOCK_BYTES * lanes // (64 * steps * run_rows), 1) * run_rows
         for block in range(0, rows, block_rows):
             for leader in range(0, slots, GROUP):
-                group, members = (
-                    part(groups, leader * steps, GROUP * steps),
-                    part(probes, leader, GROUP),
-                )
-                reached, stop = block, min(block + block_rows, rows)
-                while reached < stop:
-                    reached, count = find_hits(panel, group, members, reached, stop, hits)
-                    for hit in range(count):
-                        member = hits.owners[hit] & lanes - 1
-                        first, slot = hits.owners[hit] - member, leader + member
-                        values = load(hits.values, hit * lanes, lanes)
-                        offer_passing(pools, slot, members[member], panel, first, values)
-                        pool = pools.states[slot]
-                        if pool.count >= pool.trigger:
-                            seen = progress.seen + first + lanes
-                            _tighten(
-                                job, pools, slot, members[member], panel.trust, seen, progress.rows
+                group = part(groups, leader * steps, GROUP * steps)
+                for first in range(block, min(block + block_rows, rows), run_rows):
+                    stop = min(first + run_rows, rows)
+                    strips, members = (
+                        (stop - first + lanes - 1) // lanes,
+                        part(probes, leader, GROUP),
+                    )
+                    run_tiles(Run(panel, first, values), strips, group, members, hits)
+                    for member in range(GROUP):
+                        if hits[member]:
+                            own = part(values, member * lanes, len(values) - member * lanes)
+                            run, so_far = (
+                                Run(panel, first, own),
+                                Progress(progress.seen + stop, progress.rows),
                             )
-                            _aim(members[member], pool.limit, is_euclidean)
+                            offer_run(
+                                job,
+                                pools,
+                                leader + member,
+                                members[member],
+                                run,
+                                hits[member],
+                                so_far,
+                            )
 
     return scan
 
 
 @kernel
 def exact_scan(job: Job, pools: Pools, start: int, stop: int) -> None:
-    """Measure a range of places for each pool's query, with no filter."""
+    """Measure or estimate a range of places for each pool's query, with no tiles."""
     places, distances = scratch(np.int64, MOST_OFFERED), scratch(np.float64, MOST_OFFERED)
     block_rows = max(_BLOCK_BYTES // (8 * MOST_OFFERED * job.source.ruler.width), 1) * MOST_OFFERED
     for block in range(start, stop, block_rows):
@@ -280,7 +313,7 @@ def exact_scan(job: Job, pools: Pools, start: int, stop: int) -> None:
                 count = min(MOST_OFFERED, stop - first)
                 store(places, 0, lane_numbers(np.int64, MOST_OFFERED) + first)
                 batch = part(places, 0, count)
-                measure(job.source.ruler, job.ask.queries, pool.query, batch, distances)
+                estimate(job.source.ruler, job.ask.queries, pool.query, batch, distances)
                 marks = bits_at_most(load(distances, 0, MOST_OFFERED), pool.worst) & (
                     (1 << count) - 1
                 )

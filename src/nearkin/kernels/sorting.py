@@ -44,7 +44,7 @@ def pairs_part(pairs: Pairs, start: int, length: int) -> Pairs:
 
 
 @inline
-def _is_before(key: float, item: int, other_key: float, other_item: int) -> bool:
+def is_before(key: float, item: int, other_key: float, other_item: int) -> bool:
     return (key < other_key) | ((key == other_key) & (item < other_item))
 
 
@@ -87,7 +87,7 @@ def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
         key, item, hole = target.keys[index], target.items[index], index
         if target.keys[index - 1] < key:
             continue
-        while hole and _is_before(key, item, target.keys[hole - 1], target.items[hole - 1]):
+        while hole and is_before(key, item, target.keys[hole - 1], target.items[hole - 1]):
             target.keys[hole], target.items[hole] = target.keys[hole - 1], target.items[hole - 1]
             hole -= 1
         target.keys[hole], target.items[hole] = key, item
@@ -109,8 +109,8 @@ def _heap_sort(source: Pairs, count: int, target: Pairs) -> None:
         while 2 * hole + 1 < size:
             child = 2 * hole + 1
             other = min(child + 1, size - 1)
-            child += _is_before(keys[other], items[other], keys[child], items[child])
-            if _is_before(key, item, keys[child], items[child]):
+            child += is_before(keys[other], items[other], keys[child], items[child])
+            if is_before(key, item, keys[child], items[child]):
                 break
             keys[hole], items[hole] = keys[child], items[child]
             hole = child
@@ -139,9 +139,7 @@ def _distribute(source: Pairs, count: int, target: Pairs, ends: Span) -> None:
 
 @helper
 def key_at_rank(keys: Span, count: int, rank: int) -> float:
-    """A little above the ``rank``-th smallest key, by bisection. Overwrites the room
-    past the end.
-    """
+    """A little above the ``rank``-th smallest key, by bisection. It uses the spare room."""
     low, high = _key_range(keys, count)
     store(keys, count, full(np.inf, np.float64, LANES))
     for _ in range(_BISECTIONS):
@@ -156,8 +154,8 @@ def key_at_rank(keys: Span, count: int, rank: int) -> float:
 def move_first_to_front(pairs: Pairs, count: int) -> None:
     key, item = pairs.keys[0], pairs.items[0]
     for index in range(1, count):
-        is_before = _is_before(pairs.keys[index], pairs.items[index], key, item)
-        item += (pairs.items[index] - item) * is_before
+        comes_first = is_before(pairs.keys[index], pairs.items[index], key, item)
+        item += (pairs.items[index] - item) * comes_first
         key = pairs.keys[index] if pairs.keys[index] < key else key
     pairs.keys[0], pairs.items[0] = key, item
 

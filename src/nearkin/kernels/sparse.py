@@ -18,7 +18,7 @@ from nearkin.kernels.collect import (
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import bits, full, load, select, smallest, store
-from nearkin.kernels.metrics import FORMULAS, Batch
+from nearkin.kernels.metrics import FORMULAS, lanes
 from nearkin.kernels.rows import BATCH, Rows, Ruler
 
 # A column that is zero in both rows adds nothing to these, so leaving it out changes no bit.
@@ -40,16 +40,14 @@ _PAST_THE_END = 2**31
 
 @cache
 def sparse_measure(name: str, dtype: type) -> Kernel:
-    """The kernel behind ``rows.measure``: the dense formula, on the columns that
-    either row uses.
-    """
+    """The kernel behind ``rows.measure``: the dense formula, on the columns that either uses."""
     formula = FORMULAS[name]
 
     @kernel
     def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
-        rows, half = ruler.rows, len(queries.room) // 2
+        rows, most = ruler.rows, len(queries.room) // (BATCH + 1)
         values, query_values = view(rows.values, dtype), view(queries.values, np.float64)
-        row, point = part(queries.room, 0, half), part(queries.room, half, half)
+        batch, point = part(queries.room, 0, most * BATCH), part(queries.room, most * BATCH, most)
         for index in range(len(places)):
             here, end = rows.offsets[places[index]], rows.offsets[places[index] + 1]
             there, query_end = queries.offsets[query], queries.offsets[query + 1]
@@ -57,11 +55,10 @@ def sparse_measure(name: str, dtype: type) -> Kernel:
             while here < end or there < query_end:
                 column = rows.columns[here] if here < end else _PAST_THE_END
                 query_column = queries.columns[there] if there < query_end else _PAST_THE_END
-                row[width] = values[here] if column <= query_column else 0.0
+                store(batch, width * BATCH, lanes(values[here] if column <= query_column else 0.0))
                 point[width] = query_values[there] if query_column <= column else 0.0
                 here, there = here + (column <= query_column), there + (query_column <= column)
                 width += 1
-            batch = Batch(row, full(0, np.int64, BATCH), 1)
             distances[index] = smallest(formula(batch, part(point, 0, width), ruler.params))
 
     return measure

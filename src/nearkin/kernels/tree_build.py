@@ -211,6 +211,16 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: S
 
 
 @kernel
+def note_leaf_sizes(links: Span, first: int, sizes: Span) -> None:
+    """Write each leaf's size, or 255, at its start. ``sizes`` begins at the place ``first``."""
+    for node in range(0, len(links), 4 * FAN_OUT):
+        for slot in range(node, node + FAN_OUT):
+            if links[slot + CHILD * FAN_OUT] < 0:
+                start = links[slot + START * FAN_OUT]
+                sizes[start - first] = min(links[slot + STOP * FAN_OUT] - start, 255)
+
+
+@kernel
 def order_equal_leaves(rows: Span, starts: Span, stops: Span, leaf_of_row: Span) -> None:
     """Put each listed range of ``rows`` in order. ``leaf_of_row`` starts as all -1."""
     for leaf in range(len(starts)):

@@ -1,6 +1,5 @@
 """What the neighbour estimators share: scikit-learn's interface around an ``Index``."""
 
-import math
 import warnings
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -14,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nearkin.kernels.votes import Ballots
 from nearkin.learn import graphs, vote
 from nearkin.search import metrics
-from nearkin.search.checks import Array
+from nearkin.search.checks import Array, is_finite
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import Index, split
 from nearkin.search.planner import ALGORITHMS
@@ -30,18 +29,13 @@ SEARCH_CONSTRAINTS: dict[str, Any] = {
 K_CONSTRAINT = {"n_neighbors": [Interval(Integral, 1, None, closed="left"), None]}
 RADIUS_CONSTRAINT = {"radius": [Interval(Real, 0, None, closed="both"), None]}
 NO_TARGET = "no_validation"
-_MOST_SUMMED = 64
 
 
 def is_plain(X: Any) -> bool:
     """Whether scikit-learn's validation, which takes longer than a small search, would pass it."""
     if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.char not in "fd" or not X.size:
         return False
-    return (
-        math.isfinite(sum(X.ravel().tolist()))
-        if X.size <= _MOST_SUMMED
-        else bool(np.isfinite(X).all())
-    )
+    return is_finite(X)
 
 
 def check_fitted(estimator: Any, attribute: str) -> None:

@@ -1,5 +1,6 @@
 """Turning what callers pass into what the engines take, or into a clear error."""
 
+import math
 import sys
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -7,19 +8,24 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin.search import threads
+
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a 2-D float32 or float64 array, or a canonical scipy.sparse.csr_array
 
 MOST_ROWS = 2**31 - 64
 MOST_DENSE_COLUMNS = 2**20
 MOST_SPARSE_COLUMNS = 2**28
-_CHECKED_AT_ONCE = 1 << 18
+_CHECKED_AT_ONCE = 1 << 19
+_MOST_SUMMED = 32
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _ALWAYS_FITS = 1 << 28
 
 
 def is_sparse(data: Any) -> bool:
     # Whoever has a sparse matrix has imported its module.
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
+    module = None if type(data) is np.ndarray else sys.modules.get("scipy.sparse")
+    return module is not None and module.issparse(data)
 
 
 def _cell(values: Array, index: int, sparse: Any = None) -> str:
@@ -47,6 +53,8 @@ def _objects_as_floats(values: Array, name: str) -> Array:
 
 
 def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
+    if values.dtype in _FLOATS:
+        return values
     kind, size = values.dtype.kind, values.dtype.itemsize
     if kind in "OUS":
         return _objects_as_floats(values, name)
@@ -56,7 +64,8 @@ def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
         floats = values.astype(
             np.float32 if size <= (4 if kind == "f" else 2) else float, copy=False
         )
-        if size > (8 if kind == "f" else 4):
+        is_small = kind in "iu" and values.size and max(-int(values.min()), values.max()) <= 2**53
+        if size > (8 if kind == "f" else 4) and not is_small:
             changed = (floats.astype(values.dtype) != values) & (values == values)
             if changed.any():
                 index = int(changed.argmax())
@@ -65,15 +74,28 @@ def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
     return floats
 
 
-def _check_finite(values: Array, name: str, allow_nan: bool, sparse: Any = None) -> None:
-    step = max(_CHECKED_AT_ONCE * len(values) // max(values.size, 1), 1)
-    for start in range(0, len(values), step):
-        block = values[start : start + step]
-        good = ~np.isinf(block) if allow_nan else np.isfinite(block)
-        if not good.all():
-            index = int(good.argmin()) + start * (values.size // len(values))
-            what = "NaN" if np.isnan(values.flat[index]) else "infinity"
-            raise ValueError(f"{name} contains {what} {_cell(values, index, sparse)}")
+def is_finite(values: Array, n_jobs: int | None = 1) -> bool:
+    if values.size <= _MOST_SUMMED and math.isfinite(sum(values.ravel().tolist())):
+        return True
+    if values.size <= _CHECKED_AT_ONCE:
+        return np.count_nonzero(np.isfinite(values)) == values.size
+    values = values.T if values.flags.f_contiguous else values
+    values = values.reshape(-1) if values.flags.c_contiguous else values
+    blocks = threads.blocks(len(values), _CHECKED_AT_ONCE * len(values) // values.size)
+    workers = threads.thread_count(n_jobs, values.size / 4)
+    return all(threads.map_threads(lambda part: np.isfinite(values[part]).all(), blocks, workers))
+
+
+def _check_finite(
+    values: Array, name: str, allow_nan: bool, n_jobs: int | None, sparse: Any = None
+) -> None:
+    if is_finite(values, n_jobs):
+        return
+    is_bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
+    if is_bad.any():
+        index = int(is_bad.argmax())
+        what = "NaN" if np.isnan(values.flat[index]) else "infinity"
+        raise ValueError(f"{name} contains {what} {_cell(values, index, sparse)}")
 
 
 def _check_shape(shape: tuple[int, ...], name: str, width: int | None, most_columns: int) -> None:
@@ -103,12 +125,14 @@ def _as_sparse(data: Any, name: str, width: int | None, allow_nan: bool) -> Matr
         raise ValueError(f"{name} is a damaged sparse matrix: {error}") from None
     rows.sum_duplicates()
     rows.data = _as_floats(rows.data, name, rows)
-    _check_finite(rows.data, name, allow_nan, rows)
+    _check_finite(rows.data, name, allow_nan, 1, rows)
     rows.eliminate_zeros()
     return rows
 
 
-def as_matrix(data: Any, name: str, width: int | None = None, allow_nan: bool = False) -> Matrix:
+def as_matrix(
+    data: Any, name: str, width: int | None = None, allow_nan: bool = False, n_jobs: int | None = 1
+) -> Matrix:
     """Check rows of numbers. A dense result may share memory with ``data``."""
     if is_sparse(data):
         return _as_sparse(data, name, width, allow_nan)
@@ -122,12 +146,12 @@ def as_matrix(data: Any, name: str, width: int | None = None, allow_nan: bool = 
     if (mask := getattr(data, "_mask", None)) is not None and np.any(mask):
         raise ValueError(f"{name} has a masked value {_cell(values, int(np.argmax(mask)))}")
     values = _as_floats(values, name)
-    _check_finite(values, name, allow_nan)
+    _check_finite(values, name, allow_nan, n_jobs)
     return values
 
 
 def check_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+    if isinstance(value, bool) or not isinstance(value, int | Integral) or int(value) < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
     return int(value)
 

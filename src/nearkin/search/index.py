@@ -81,7 +81,8 @@ class Index:
             raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}; got {algorithm!r}")
         if leaf_size is not None:
             leaf_size = check_count(leaf_size, "leaf_size")
-        rows = as_matrix(X, "X", allow_nan=metric == "nan_euclidean")
+        n_jobs = check_n_jobs(n_jobs)
+        rows = as_matrix(X, "X", None, metric == "nan_euclidean", n_jobs)
         if rows.shape[0] == 0:
             raise ValueError("X has no rows")
         self.n_features: int = rows.shape[1]
@@ -94,9 +95,8 @@ class Index:
         if resolved.name == "precomputed":
             if rows.shape[0] != rows.shape[1]:
                 raise ValueError(f"Precomputed matrix must be square; X has shape {rows.shape}")
-            self._matrix, rows = rows.copy(), np.arange(len(rows), dtype=np.float64)[:, None]
-        self._state = State(Settings(resolved, algorithm, leaf_size, check_n_jobs(n_jobs)))
-        self._state = self._state.with_rows(rows)
+            self._matrix, rows = rows.astype(float), np.arange(len(rows), dtype=np.float64)[:, None]
+        self._state = State(Settings(resolved, algorithm, leaf_size, n_jobs)).with_rows(rows)
         self._changing = threading.Lock()
 
     def __len__(self) -> int:
@@ -121,9 +121,7 @@ class Index:
         return self._state.settings.n_jobs
 
     def engines(self) -> list[Engine]:
-        """What holds the rows now, for drawing or measuring it. Engines are not a
-        stable interface.
-        """
+        """What holds the rows now, for drawing or measuring it. This is not a stable interface."""
         return [segment.choice.engine for segment in self._state.segments]
 
     def with_n_jobs(self, n_jobs: int | None) -> "Index":
@@ -180,14 +178,13 @@ class Index:
         radii = (
             _NO_RADIUS if max_distance is None else self._radii(max_distance, "max_distance", count)
         )
-        check_fits(
-            16 * count * k, f"{k:,} neighbours of {count:,} queries", "ask about fewer at a time"
-        )
+        check_fits(16 * count * k, f"{k:,} neighbours of each query", "ask about fewer at a time")
         best: Pairs | None = None
         for segment, engine, request in _requests(state, queries, k, radii, own_numbers):
             # Later segments need look no farther than what has been found.
-            nearer = radii if best is None else np.minimum(best.keys[:, -1], radii)
-            found = collectors.nearest(engine, request._replace(radii=nearer))
+            if best is not None:
+                request = request._replace(radii=np.minimum(best.keys[:, -1], radii))
+            found = collectors.nearest(engine, request)
             segment.renumber(found.items)
             best = found if best is None else collectors.merge(best, found)
         distances, indices = best or collectors.new_pairs((0, k))
@@ -288,7 +285,7 @@ class Index:
         return self
 
     def _like_stored(self, data: Any, name: str) -> Matrix:
-        rows = self._metric.check(data, name, self.n_features)
+        rows = self._metric.check(data, name, self.n_features, self.n_jobs)
         if self._is_sparse == is_sparse(rows):
             return rows
         if self._is_sparse:
@@ -302,7 +299,10 @@ class Index:
 
     def _queries(self, state: State, Q: Any) -> tuple[Matrix, Array | None]:
         if Q is not None:
-            return _as_queries(self._like_stored(Q, "Q")), None
+            rows = self._like_stored(Q, "Q")
+            return _as_queries(
+                rows if self._matrix is None else rows.astype(float, copy=False)
+            ), None
         if not state.live:
             return np.empty((0, self.n_features)), None
         rows, numbers = state.contents()
@@ -328,7 +328,7 @@ class Index:
 
 def _as_queries(rows: Matrix) -> Matrix:
     if isinstance(rows, np.ndarray):
-        return np.ascontiguousarray(rows, np.float64)
+        return np.ascontiguousarray(rows)
     return rows.astype(np.float64, copy=False)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -60,9 +61,9 @@ class Metric:
     def is_triangular(self) -> bool:
         return self.name in _TRIANGULAR or self.function is not None
 
-    def check(self, data: Any, name: str, width: int | None = None) -> Matrix:
+    def check(self, data: Any, name: str, width: int | None, n_jobs: int | None = 1) -> Matrix:
         """Rows or queries as a matrix that this metric can measure."""
-        rows = as_matrix(data, name, width, allow_nan=self.name == "nan_euclidean")
+        rows = as_matrix(data, name, width, self.name == "nan_euclidean", n_jobs)
         self.check_values(rows, name)
         return rows
 
@@ -158,11 +159,16 @@ def resolve(metric: Any, params: dict[str, Any], width: int) -> Metric:
         advice = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(NAMES)}"
         raise ValueError(f"unknown metric {metric!r}; {advice}")
     name = ALIASES.get(metric, metric)
-    if unknown := sorted(set(params) - _PARAMETERS.get(name, set())):
+    if params and (unknown := sorted(set(params) - _PARAMETERS.get(name, set()))):
         raise ValueError(f"metric {metric!r} takes no parameter {unknown[0]!r}")
     if name in _PARAMETERS:
         makers = {"minkowski": _minkowski, "seuclidean": _seuclidean, "mahalanobis": _mahalanobis}
         return makers[name](width, **params)  # type: ignore[operator]
     if name in BOOLEAN:
         return Metric(name, "boolean", np.array([float(BOOLEAN.index(name))]))
+    return _plain(name, width)
+
+
+@lru_cache(maxsize=64)
+def _plain(name: str, width: int) -> Metric:
     return Metric(name, name, space=_SPACES[name](width))

@@ -42,10 +42,10 @@ def pairwise_distances(
 
         queries, stored = csr_array(queries, dtype=np.float64), csr_array(stored)
     else:
-        queries, stored = np.ascontiguousarray(queries, np.float64), np.ascontiguousarray(stored)
+        queries, stored = np.ascontiguousarray(queries), np.ascontiguousarray(stored)
     count, size = queries.shape[0], stored.shape[0]
     check_fits(8 * count * size, f"{count:,} x {size:,} distances", "pass fewer rows at a time")
-    matrix, room = np.empty((count, size)), rulers.room_needed(resolved, stored, queries)
+    matrix, asked = np.empty((count, size)), rulers.query_maker(stored, queries)
     per_query = max(size, 1) * exact_cycles(resolved, rulers.longest_row(stored))
     is_interpreted = rulers.is_interpreted(resolved, is_sparse(stored))
     workers = threads.thread_count(
@@ -55,8 +55,7 @@ def pairwise_distances(
     with rulers.calling_back(resolved, plain, stored, queries) as ruler:
 
         def fill(block: slice) -> None:
-            rows = rulers.with_room(rulers.as_rows(queries), room)
-            measure_all(ruler, rows, block.start, block.stop, matrix[block])
+            measure_all(ruler, asked(), block.start, block.stop, matrix[block])
 
         blocks = threads.shares(count, workers, int(_CYCLES_PER_CALL / per_query))
         threads.map_threads(fill, blocks, workers)

@@ -75,7 +75,7 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
         return ScanEngine(settings.metric, rows)
     in_bytes = name != "float32" and _fits_bytes(settings.metric, rows)
     encoder = Encoder.fit(space, rows, in_bytes)
-    if name == "axes" and space.norm == "l2":
+    if name == "axes" and in_bytes and space.norm == "l2":
         count = min(-(-len(encoder.centre) // 64) * 16, _MOST_AXES)
         workers = thread_count(settings.n_jobs, rows.size)
         encoder = AxesEncoder.on(encoder, axes.leading_axes(encoder, rows, count, workers))
@@ -138,18 +138,11 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
         is_worth_a_trial = spare > min(now, filtering) / 2
         if is_worth_a_trial and (tree := _tree_within(settings, trial, spare / count, count)):
             return tree
-    if not is_filtered:
-        if now <= filtering:
-            return engine
-        engine = _filtered(settings, rows, "int8" if in_bytes else "float32")
-    if (
-        not in_bytes
-        or count < _LEAST_FOR_TRIALS
-        or count * scanning < _LEAST_TRIED_CYCLES / 2
-        or not isinstance(engine, FilteredScanEngine)
-    ):
+    if not is_filtered and now <= filtering:
         return engine
-    return _best_filter(settings, engine, trial, count)
+    if in_bytes and count >= _LEAST_FOR_TRIALS and count * scanning >= _LEAST_TRIED_CYCLES / 2:
+        return _best_filter(settings, engine, trial, count)
+    return engine if is_filtered else _filtered(settings, rows, "int8" if in_bytes else "float32")
 
 
 def _tree_within(
@@ -162,7 +155,7 @@ def _tree_within(
         return None
     thinning = rows.size // _MOST_TRIED_VALUES
     if width > _ALWAYS_TRIED_WIDTH:
-        if cycles * count < _LEAST_TRIED_CYCLES:
+        if cycles * count < _LEAST_TRIED_CYCLES * max(width / 32, 1):
             return None
         thinning = max(thinning, 4 * (build_cycles(len(rows), width) > cycles * count / 16))
         # Rows that fill few dimensions suit a tree, though less so the more columns they lie
@@ -172,41 +165,49 @@ def _tree_within(
         if steps * trees.step_cycles(width) > cycles:
             return None
     if thinning > 1:
-        sample = _tree(settings, rows[shuffled_places(len(rows))[: len(rows) // thinning]])
+        sample = _tree(settings, rows[shuffled_places(len(rows), len(rows) // thinning)])
         if trial.cycles(sample) * thinning**0.6 > cycles:
             return None
     tree = _tree(settings, rows)
     return tree if trial.cycles(tree) < cycles * _KEEP_BUILT else None
 
 
-def _best_filter(
-    settings: Settings, engine: FilteredScanEngine, trial: trials.Trial, count: float
-) -> Engine:
-    """Try the 8-bit filter on the data; leave it for float32 if it fails, or for fewer axes."""
-    rows, encoder = trial.rows, engine.encoder
-    size, width = len(rows), len(encoder.centre)
+def _best_filter(settings: Settings, engine: Engine, trial: trials.Trial, count: float) -> Engine:
+    """Leading axes if they pay; else the 8-bit filter, unless the data defeats it."""
+    metric, rows = settings.metric, trial.rows
+    assert metric.space is not None
+    built = engine if isinstance(engine, FilteredScanEngine) else None
+    encoder = built.encoder if built else Encoder.fit(metric.space, rows, in_bytes=True)
     if not encoder.in_bytes or isinstance(encoder, AxesEncoder):
         return engine
-    cycles = trial.cycles(engine)
-    if cycles > scans.query_cycles(size, width, trial.k, in_bytes=False) * _KEEP_BUILT:
-        floats = _filtered(settings, rows, "float32")
-        return floats if trial.cycles(floats) < cycles else engine
+    if projecting := _paying_axes(settings, encoder, trial, count, is_encoded=built is not None):
+        return FilteredScanEngine(metric, rows, projecting, settings.n_jobs)
+    built = built or FilteredScanEngine(metric, rows, encoder, settings.n_jobs)
+    cycles = trial.cycles(built)
+    if cycles <= scans.query_cycles(len(rows), encoder.width, trial.k, False) * _KEEP_BUILT:
+        return built
+    floats = _filtered(settings, rows, "float32")
+    return floats if trial.cycles(floats) < cycles else built
+
+
+def _paying_axes(
+    settings: Settings, encoder: Encoder, trial: trials.Trial, count: float, is_encoded: bool
+) -> Encoder | None:
+    size, width = len(trial.rows), encoder.width
     if encoder.space.norm != "l2" or width < _LEAST_AXES_WIDTH:
-        return engine
+        return None
     most = min(width // 3 // 16 * 16 + 16 * (width < 96), _MOST_AXES)
     finding = 4 * axes.sample_size(size, most) * width * most / 12 + 2 * most * most * width
 
     def gain(kept: int, share: float) -> float:
-        saved = size * (width - kept) * (scans.tile_cycles(1, True) - scans.tile_cycles(0, True))
+        saved = size * (scans.tile_cycles(width, True) - scans.tile_cycles(kept, True))
         lost = size * share * scans.candidate_cycles(width) + width * kept / 12
-        return count * (saved - lost) - scans.encode_cycles(size, width) - size * width * kept / 12
+        preparing = size * width * kept / 12 + is_encoded * scans.encode_cycles(size, width)
+        return count * (saved - lost) - preparing
 
     if gain(most // 2, 0) < 5 * (finding + 10 * _PREPARING_CYCLES):
-        return engine
-    leading = axes.leading_axes(encoder, rows, most, thread_count(settings.n_jobs, finding))
-    left = trial.shares_left(engine, leading)
-    kept = max(range(16, most + 1, 16), key=lambda kept: gain(kept, left[kept // 16 - 1]))
-    if gain(kept, left[kept // 16 - 1]) <= 0:
-        return engine
-    projecting = AxesEncoder.on(encoder, leading[:kept])
-    return FilteredScanEngine(settings.metric, rows, projecting, settings.n_jobs)
+        return None
+    leading = axes.leading_axes(encoder, trial.rows, most, thread_count(settings.n_jobs, finding))
+    left = trial.shares_left(settings.metric, encoder, leading)
+    best, kept = max((gain(16 * n, share), 16 * n) for n, share in enumerate(left, 1))
+    return AxesEncoder.on(encoder, leading[:kept]) if best > 0 else None

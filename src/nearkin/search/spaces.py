@@ -5,12 +5,14 @@ is the exact function's and all rounding is counted.
 """
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
 from nearkin.kernels.collect import CHORD, LINEAR, ROOT, UNBOUNDED, Reach
-from nearkin.kernels.encode import unit_rows
+from nearkin.kernels.encode import AS_GIVEN, CENTRED_UNITS, UNITS, unit_rows
 from nearkin.kernels.metrics import TINY
+from nearkin.kernels.rows import BATCH
 from nearkin.search.checks import Array
 
 ROUNDING = 1 + 2.0**-28  # above the relative error of any sum that the column limit allows
@@ -28,10 +30,16 @@ class Space:
     norm: str  # "l2", "l1", "max", "count" (of unequal columns) or "dot" (the negated product)
     reach: Reach = NEARLY_SAME
     is_exact: bool = False  # whether the norm's own sum is the exact function's
+    has_slacks: ClassVar[bool] = False
 
     @property
     def is_identity(self) -> bool:
         return type(self) is Space
+
+    @property
+    def form(self) -> int | None:
+        """How the encoder itself makes points of rows, if it can."""
+        return AS_GIVEN if self.is_identity else None
 
     @property
     def is_tight(self) -> bool:
@@ -57,12 +65,16 @@ class UnitSpace(Space):
     is_centred: bool = False
 
     @property
+    def form(self) -> int:
+        return CENTRED_UNITS if self.is_centred else UNITS
+
+    @property
     def is_tight(self) -> bool:
         return True
 
     def points(self, rows: Array) -> Array:
-        units = np.empty(rows.shape)
-        unit_rows(np.ascontiguousarray(rows), rows.shape[1], self.is_centred, units)
+        units, room = np.empty(rows.shape), np.empty(BATCH * (rows.shape[1] + 1))
+        unit_rows(np.ascontiguousarray(rows), rows.shape[1], self.form, room, units)
         return units
 
 
@@ -86,6 +98,7 @@ class LinearSpace(Space):
 
     factors: Array = field(default_factory=lambda: np.empty(0))
     error: float = 0.0
+    has_slacks: ClassVar[bool] = True
 
     def points(self, rows: Array) -> Array:
         return rows * self.factors if self.factors.ndim == 1 else rows @ self.factors

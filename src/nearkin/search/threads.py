@@ -72,7 +72,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def check_n_jobs(n_jobs: Any) -> int | None:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+    if n_jobs is not None and (not isinstance(n_jobs, int | Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, got {n_jobs!r}")
     return None if n_jobs is None else int(n_jobs)
 
@@ -83,16 +83,14 @@ def thread_count(n_jobs: int | None, cycles: float = float("inf")) -> int:
         return 1
     if n_jobs is None or n_jobs < 0:
         cores = _usable_cores()
-        with suppress(KeyError, ValueError):
-            cores = min(cores, int(os.environ["OMP_NUM_THREADS"].split(",")[0]))
+        if (allowed := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
+            cores = min(cores, int(allowed))
         n_jobs = cores + 1 + (n_jobs or -1)
     return max(1, int(min(n_jobs, _MOST_THREADS, cycles / CYCLES_PER_THREAD)))
 
 
 def run(tasks: Sequence[Task], threads: int) -> None:
-    """Run the tasks here and on up to ``threads - 1`` helpers. An error or Ctrl-C
-    stops them all.
-    """
+    """Run the tasks here and on up to ``threads - 1`` helpers. Any error stops them all."""
     if min(threads, len(tasks)) <= 1:
         for task in tasks:
             deque(task() or (), maxlen=0)
@@ -133,6 +131,8 @@ def run(tasks: Sequence[Task], threads: int) -> None:
 def map_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> list[Result]:
+    if threads == 1:
+        return list(map(function, items))
     results: dict[int, Result] = {}
 
     def keep(index: int, item: Item) -> None:
@@ -150,5 +150,7 @@ def blocks(count: int, size: int, start: int = 0) -> list[slice]:
 
 def shares(count: int, threads: int, most: int, multiple: int = 1) -> list[slice]:
     """Cut ``range(count)`` into slices of about ``most`` at the most, equally many per thread."""
+    if threads == 1 and 0 < count <= most:
+        return [slice(0, count)]
     pieces = threads * max(-(-count // (threads * max(most, 1))), 1)
     return blocks(count, -(-count // (pieces * multiple)) * multiple)

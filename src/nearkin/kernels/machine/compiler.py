@@ -59,6 +59,8 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 def numba_type(value: Any) -> Any:
     """The type that a kernel sees ``value`` as."""
     if isinstance(value, np.ndarray):
+        if not value.flags.c_contiguous:
+            raise TypeError("a kernel takes only C-contiguous arrays")
         return SpanType(numba.from_dtype(value.dtype))
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([numba_type(item) for item in value], type(value))

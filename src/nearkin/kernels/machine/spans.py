@@ -5,9 +5,11 @@ Numba array it has no reference count, no negative indices and no read-only vari
 compile quickly and once per element type. ``NUMBA_BOUNDSCHECK=1`` checks every access.
 """
 
+import math
 import operator
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
@@ -24,6 +26,9 @@ from numba.extending import (
 Span: TypeAlias = Any
 
 _INDEX = ir.IntType(64)
+_LINE = 64  # bytes
+# How NumPy's PyArrayObject starts, after the header of every object: data, nd and dimensions.
+_ARRAY_FIELDS = ir.LiteralStructType([cgutils.voidptr_t, cgutils.int32_t, _INDEX.as_pointer()])
 
 
 class SpanType(types.Type):
@@ -62,24 +67,38 @@ def element_pointer(
     return builder.gep(data, [index], inbounds=True)
 
 
+def _size_function(module: Any) -> Any:
+    """The product of a shape, as one function for all the arrays that a kernel is handed."""
+    signature = ir.FunctionType(_INDEX, _ARRAY_FIELDS.elements[1:])
+    function = cgutils.get_or_insert_function(module, signature, "nearkin.array_size")
+    if function.is_declaration:
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        builder, (axes, shape) = ir.IRBuilder(function.append_basic_block()), function.args
+        size = cgutils.alloca_once_value(builder, _INDEX(1))
+        with cgutils.for_range(builder, axes) as loop:
+            length = builder.load(builder.gep(shape, [loop.index]))
+            builder.store(builder.mul(builder.load(size), length), size)
+        builder.ret(builder.load(size))
+    return function
+
+
 @unbox(SpanType)
 def _from_array(span: SpanType, array: Any, c: Any) -> NativeValue:
-    # A simple buffer request fails unless the array is C-contiguous. The call's arguments keep
-    # the memory alive, so the buffer is released at once.
+    # The kernel has checked the array's type and layout, and its arguments keep the memory alive.
     builder = c.builder
-    buffer = c.pyapi.alloca_buffer()
-    signature = ir.FunctionType(cgutils.int32_t, [array.type, buffer.type, cgutils.int32_t])
-    request = cgutils.get_or_insert_function(builder.module, signature, "PyObject_GetBuffer")
-    failed = cgutils.is_not_null(
-        builder, builder.call(request, [array, buffer, cgutils.int32_t(0)])
-    )
-    header = ir.LiteralStructType([cgutils.voidptr_t, cgutils.voidptr_t, _INDEX])  # buf, obj, len
-    fields = builder.load(builder.bitcast(buffer, header.as_pointer()))
-    with builder.if_then(builder.not_(failed)):
-        c.pyapi.release_buffer(buffer)
-    length = builder.udiv(builder.extract_value(fields, 2), _item_size(c.context, span))
-    value = _make(c.context, builder, span, builder.extract_value(fields, 0), length)
-    return NativeValue(value, is_error=failed)
+    start = builder.gep(builder.bitcast(array, cgutils.voidptr_t), [_INDEX(object.__basicsize__)])
+    fields = builder.load(builder.bitcast(start, _ARRAY_FIELDS.as_pointer()))
+    data, *shape = (builder.extract_value(fields, index) for index in range(3))
+    length = builder.call(_size_function(builder.module), shape)
+    return NativeValue(_make(c.context, builder, span, data, length))
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Any:
+    """``numpy.empty`` at the start of a cache line, so that no vector lies across two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _LINE)
 
 
 @type_callable(len)
@@ -153,6 +172,19 @@ def view(typer: Any, span: Any, dtype: Any) -> Any:
         return _make(context, builder, result, builder.extract_value(args[0], 0), length)
 
     return result(span, dtype), generate
+
+
+@intrinsic
+def from_line_start(typer: Any, span: Any) -> Any:
+    """The span from its first cache line on, which costs it up to 64 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, length = (builder.extract_value(args[0], index) for index in range(2))
+        skipped = builder.and_(builder.neg(builder.ptrtoint(data, _INDEX)), _INDEX(_LINE - 1))
+        left = builder.sub(length, builder.udiv(skipped, _item_size(context, span)))
+        return _make(context, builder, span, builder.gep(data, [skipped]), left)
+
+    return span(span), generate
 
 
 @intrinsic(prefer_literal=True)

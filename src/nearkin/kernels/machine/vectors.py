@@ -258,6 +258,32 @@ def gather(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def gather_four(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
+    """``gather`` for eight starts at four consecutive offsets, end to end, in far fewer steps."""
+    four = VectorType(span.dtype, 4)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def row(lane: int) -> Any:
+            index = builder.add(builder.extract_element(args[1], _LANE(lane)), args[2])
+            pointer = _vector_pointer(context, builder, span, (args[0], index), four)
+            return builder.load(pointer, align=1)
+
+        def mixed(first: Any, second: Any, picks: tuple[int, ...]) -> Any:
+            return shuffle(builder, first, second, [half + i for half in (0, 4) for i in picks])
+
+        # Each half of these is transposed as a 4 x 4 matrix.
+        a, b, c, d = (shuffle(builder, row(lane), row(lane + 4), range(8)) for lane in range(4))
+        halves = []
+        for picks in ((0, 8, 1, 9), (2, 10, 3, 11)):
+            pair = mixed(a, b, picks), mixed(c, d, picks)
+            columns = mixed(*pair, (0, 1, 8, 9)), mixed(*pair, (2, 3, 10, 11))
+            halves.append(shuffle(builder, *columns, range(16)))
+        return shuffle(builder, halves[0], halves[1], range(32))
+
+    return VectorType(span.dtype, 32)(span, starts, types.int64), generate
+
+
+@intrinsic
 def convert(typer: Any, vector: Any, dtype: Any) -> Any:
     """Change the lanes' type. Floats truncate to integers; a mask becomes 0 or -1."""
     result = VectorType(dtype.instance_type, vector.lanes)
@@ -271,6 +297,21 @@ def convert(typer: Any, vector: Any, dtype: Any) -> Any:
     return result(vector, dtype), lambda context, builder, signature, args: getattr(builder, name)(
         args[0], context.get_value_type(result)
     )
+
+
+@intrinsic
+def narrow_zipped(typer: Any, vector: Any) -> Any:
+    """16 int32 lanes cut to int16, the first eight in the even lanes, for ``widen_unzipped``."""
+    result = VectorType(types.int16, 16)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        even, odd = (shuffle(builder, args[0], args[0], range(i, i + 8)) for i in (0, 8))
+        words = builder.or_(
+            builder.and_(even, even.type([0xFFFF] * 8)), builder.shl(odd, odd.type([16] * 8))
+        )
+        return builder.bitcast(words, context.get_value_type(result))
+
+    return result(vector), generate
 
 
 @intrinsic

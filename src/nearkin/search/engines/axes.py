@@ -9,38 +9,39 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.kernels import axes, encode
+from nearkin.kernels import axes
 from nearkin.kernels.encode import ERROR, SQUARE
-from nearkin.kernels.tiles import FLOAT_LANES, GROUP
+from nearkin.kernels.tiles import FLOAT_LANES
 from nearkin.search import threads
 from nearkin.search.checks import Array
-from nearkin.search.engines.encoding import Encoder, centred, shuffled_places
+from nearkin.search.engines.encoding import Encoder, Strips, centred, shuffled_places
 
 _LEAST_SAMPLE = 1024
 _ROUNDS = 2
 
 
-def _laid_out(rows: Array, lanes: int) -> Array:
-    strips = np.zeros((-(-len(rows) // lanes), rows.shape[1], lanes), np.float32)
-    encode.interleave(
-        np.ascontiguousarray(rows, np.float32), rows.shape[1], rows.shape[1], lanes, strips
-    )
-    return strips
+def _strips(rows: Array) -> Strips:
+    return centred(np.ascontiguousarray(rows, np.float32))
 
 
-def _times(rows: Array, strips: Array) -> Array:
-    groups = _laid_out(rows, GROUP)
-    products = np.empty((len(groups) * GROUP, len(strips) * FLOAT_LANES), np.float32)
-    axes.multiply(groups, strips, rows.shape[1], products)
-    return products[: len(rows)]
+def _groups(rows: Array) -> Array:
+    return _strips(rows).groups(len(rows))
 
 
-def products(left: Array, right: Array, workers: int = 1) -> Array:
-    """``left @ right.T`` in float32."""
-    strips = _laid_out(right, FLOAT_LANES)
-    pieces = [left[share] for share in threads.shares(len(left), workers, len(left), GROUP)]
-    joined = np.concatenate(threads.map_threads(lambda rows: _times(rows, strips), pieces, workers))
-    return joined[:, : len(right)]
+def _times(strips: Array, groups: Array, count: int, workers: int = 1) -> Array:
+    result = np.empty((len(strips), count, FLOAT_LANES), np.float32)
+
+    def fill(share: slice) -> None:
+        axes.multiply(strips[share], groups, strips.shape[1], count, result[share])
+
+    threads.map_threads(fill, threads.shares(len(strips), workers, len(strips)), workers)
+    return result
+
+
+def products(left: Array, strips: Array, workers: int = 1) -> Array:
+    """The product of each left row with each row in the strips, filling included, in float32."""
+    result = _times(strips, _groups(left), len(left), workers)
+    return result.transpose(1, 0, 2).reshape(len(left), -1)
 
 
 def _orthonormal(vectors: Array, passes: int) -> Array:
@@ -58,41 +59,40 @@ def sample_size(size: int, count: int) -> int:
 
 def leading_axes(encoder: Encoder, rows: Array, count: int, workers: int) -> Array:
     """About the first ``count`` principal axes of a sample, in order, by subspace iteration."""
-    places = shuffled_places(len(rows))[: sample_size(len(rows), count)]
-    sample, facts = centred(encoder.space.points(rows[places]), encoder.centre, encoder.scale)
+    places = shuffled_places(len(rows), sample_size(len(rows), count))
+    strips, known = encoder.floats(rows, places)
     # At length 1, no outlier can turn the axes its way.
-    sample /= np.sqrt(np.maximum(facts[:, SQUARE, None], 1e-60)).astype(np.float32)
-    found = sample[np.arange(count) % len(sample)]
+    lengths = np.sqrt(np.maximum(known[SQUARE], 1e-60)).astype(np.float32)
+    strips /= lengths.reshape(-1, 1, FLOAT_LANES)
+    by_column = strips.transpose(1, 0, 2).reshape(encoder.width, -1)
+    found, columns = by_column.T[np.arange(count) % len(places)], _strips(by_column).values
     for round_ in range(_ROUNDS):
-        weights = products(found, sample, workers)
+        found = products(products(found, strips, workers), columns, workers)[:, : encoder.width]
         # The second pass leaves them orthonormal to within float64 rounding.
-        found = _orthonormal(
-            products(weights, sample.T, workers), 2 if round_ == _ROUNDS - 1 else 1
-        )
+        found = _orthonormal(found, 2 if round_ == _ROUNDS - 1 else 1)
     return found
 
 
 @dataclass(frozen=True)
 class AxesEncoder(Encoder):
-    strips: Array
+    groups: Array
+    count: int
 
     @classmethod
     def on(cls, plain: Encoder, leading: Array) -> "AxesEncoder":
-        return cls(
-            plain.space, plain.centre, plain.scale, plain.in_bytes, _laid_out(leading, FLOAT_LANES)
-        )
+        return cls(plain.space, plain.centre, plain.scale, True, _groups(leading), len(leading))
 
     @property
     def width(self) -> int:
-        return len(self.strips) * FLOAT_LANES
+        return self.count
 
     @property
     def trust(self) -> float:
         return np.inf
 
-    def floats(self, points: Array, places: Array | None = None) -> tuple[Array, Array]:
-        values, facts = super().floats(points, places)
-        projected, projected_facts = centred(_times(values, self.strips), np.zeros(self.width), 1.0)
-        rounding = 1.1 * (values.shape[1] + 8) * 2.0**-24 * self.width**0.5
-        projected_facts[:, ERROR] += facts[:, ERROR] + np.sqrt(facts[:, SQUARE]) * rounding
-        return projected, projected_facts
+    def floats(self, rows: Array, places: Array) -> Strips:
+        """SQUARE stays that of the whole row, which is no smaller, until it is quantised."""
+        values, known = super().floats(rows, places)
+        rounding = 1.1 * (len(self.centre) + 8) * 2.0**-24 * self.width**0.5
+        known[ERROR] += np.sqrt(known[SQUARE]) * rounding
+        return Strips(_times(values, self.groups, self.count), known)

@@ -11,11 +11,11 @@ from nearkin.kernels.collect import Ask, Job, Sink, Source
 from nearkin.kernels.rows import Rows, Ruler
 from nearkin.search.checks import Array, Matrix
 from nearkin.search.metrics import Metric
-from nearkin.search.rulers import NO_INT64, as_rows, make_ruler, room_needed, with_room
+from nearkin.search.rulers import NO_INT64, as_rows, make_ruler, query_maker
 
 
 class Request(NamedTuple):
-    queries: Matrix  # float64; C-contiguous or compressed sparse rows, as the stored rows are
+    queries: Matrix  # C-contiguous, or float64 and compressed if the stored rows are sparse
     k: int  # 0 for every row within the radius
     radii: Array  # one for all queries, or one each
     n_jobs: int | None
@@ -27,7 +27,9 @@ class Request(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether every row is a candidate, at any distance."""
-        return not len(self.skips) and not len(self.removed_at) and self.radii.min() == np.inf
+        return (
+            not len(self.skips) and not len(self.removed_at) and bool((self.radii == np.inf).all())
+        )
 
 
 class Task(NamedTuple):
@@ -71,14 +73,11 @@ class Engine(ABC):
 
     @cached_property
     def ruler(self) -> Ruler:
-        return make_ruler(self.metric, self.stored, self._layout())
+        return make_ruler(self.metric, self.stored, self._layout(), screens=True)
 
     def job_maker(self, request: Request, source: Source) -> Callable[[Sink], Job]:
-        queries = as_rows(request.queries)
-        room = room_needed(self.metric, self.stored, request.queries)
-        return lambda sink: Job(
-            source, Ask(with_room(queries, room), request.k, request.radii, request.skips), sink
-        )
+        asked = query_maker(self.stored, request.queries)
+        return lambda sink: Job(source, Ask(asked(), request.k, request.radii, request.skips), sink)
 
     def __getstate__(self) -> dict[str, Any]:
         # Cached properties hold addresses of machine code.

@@ -1,5 +1,6 @@
 """Building a tree on several threads: the top first, then its branches, grafted together."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,9 @@ def _as_columns(points: Array, dtype: np.dtype, workers: int) -> Array:
     # An odd number of cache lines per column keeps the columns out of each other's cache sets.
     columns = np.empty((width, ((count + LEAF_LANES) // 16 + 1 | 1) * 16), dtype)
     columns[:, count:] = 0
+    if points.size <= _COPIED_AT_ONCE:
+        columns[:, :count] = points.T
+        return columns
 
     def copy(share: slice) -> None:
         for block in threads.blocks(share.stop, max(_COPIED_AT_ONCE // width, 16), share.start):
@@ -59,16 +63,15 @@ def _grow(tree: Tree, branch: _Branch, leaf_size: int, levels: int) -> tuple[Arr
         bounds = np.zeros((room, 2 * tree.width, FAN_OUT), tree.points.dtype)
         twig = Tree(*tree[:4], links, bounds)
         if nodes := tree_build.grow(twig, branch.start, branch.stop, leaf_size, levels, work):
-            return links[:nodes].copy(), bounds[:nodes].copy()
+            return links[:nodes], bounds[:nodes]
         room *= 2
 
 
 def cells(tree: Tree, share: slice, cell_size: int) -> Array:
     """Split a range of places further. Returns each new leaf's size at its start, else 0."""
     links, _ = _grow(tree, _Branch(share.start, share.stop, None), cell_size, _LEVELS_PER_CALL)
-    is_leaf, sizes = links[:, CHILD] < 0, np.zeros(share.stop - share.start, np.uint8)
-    starts = links[:, START][is_leaf]
-    sizes[starts - share.start] = np.minimum(links[:, STOP][is_leaf] - starts, 255)
+    sizes = np.zeros(share.stop - share.start, np.uint8)
+    tree_build.note_leaf_sizes(links, share.start, sizes)
     return sizes
 
 
@@ -80,17 +83,18 @@ def build(points: Array, leaf_size: int, n_jobs: int | None, dtype: np.dtype | N
     rows = np.arange(count + LEAF_LANES, dtype=np.int32)
     tree = Tree(columns, width, columns.shape[1], rows, NO_INT32, columns)
     whole = min(count * 9 // (8 * workers), max(_BRANCH_VALUES // width, 1024))
+    if count <= whole:
+        links, bounds = _grow(tree, _Branch(0, count, None), leaf_size, _LEVELS_PER_CALL)
+        return Tree(*tree[:4], links.copy(), bounds.copy())
 
-    def grow(branch: _Branch) -> tuple[Array, Array]:
+    def grow(grafts: int, branch: _Branch) -> tuple[Array, Array]:
         size = branch.stop - branch.start
         is_last = size <= whole or grafts == _MOST_GRAFTS
         return _grow(tree, branch, leaf_size, _LEVELS_PER_CALL if is_last else 1)
 
     branches, grown, slots = [_Branch(0, count, None)], list[tuple[Array, Array]](), []
     for grafts in range(_MOST_GRAFTS + 1):
-        level = threads.map_threads(grow, branches, workers)
-        if grafts == 0 and count <= whole:
-            return Tree(*tree[:4], *level[0])
+        level = threads.map_threads(partial(grow, grafts), branches, workers)
         waiting, branches = branches, []
         for branch, (links, bounds) in zip(waiting, level, strict=True):
             first = sum(len(earlier) for earlier, _ in grown)
@@ -117,7 +121,7 @@ def settle_equal_leaves(tree: Tree, count: int, originals: Array | None) -> None
     """Put leaves of equal points in row order, and unmark those whose original rows differ."""
     children = tree.links[:, CHILD]
     is_equal = children == EQUAL_LEAF
-    if not is_equal.any():
+    if not np.count_nonzero(is_equal):
         return
     children[is_equal] = LEAF
     is_equal &= tree.links[:, STOP] - tree.links[:, START] > LEAF_LANES

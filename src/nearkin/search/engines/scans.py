@@ -22,10 +22,11 @@ from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.engines.base import Engine, Plan, Request, Task
 from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.metrics import Metric
-from nearkin.search.rulers import NO_INT32, is_interpreted
+from nearkin.search.rulers import NO_INT32, has_estimate, is_interpreted
 from nearkin.search.spaces import SAME
 
 _CYCLES_PER_CALL = 200_000_000
+_LEAST_TASK_CYCLES = 5_000_000
 _POOL_BYTES = 1 << 23  # per task
 _PROBE_BYTES = 1 << 20
 _MOST_KEPT_FLOAT_BYTES = 1 << 26  # a larger float32 copy is made a panel at a time instead
@@ -35,6 +36,8 @@ _SLOW_FORMULAS = {"minkowski": 12, "haversine": 60, "correlation": 2, "canberra"
 
 def exact_cycles(metric: Metric, width: int) -> float:
     """The cost of measuring one pair."""
+    if has_estimate(metric, width):
+        return 0.3 * width + 15
     per_column = width if metric.formula == "mahalanobis" else _SLOW_FORMULAS.get(metric.formula, 1)
     return width * per_column + 4
 
@@ -55,7 +58,7 @@ def query_cycles(size: int, width: int, k: int, in_bytes: bool) -> float:
 
 
 def encode_cycles(size: int, width: int) -> float:
-    return size * (3 * width + 100)
+    return size * (2 * width + 30)
 
 
 class ScanEngine(Engine):
@@ -75,10 +78,11 @@ class ScanEngine(Engine):
         return exact_cycles(self.metric, self._rows.shape[1])
 
     def _source(self, request: Request, ruler: Ruler) -> Source:
-        return Source(ruler, SAME, DISTANCES, False, NO_INT32, request.removed_at, request.version)
+        keys = BOUNDS if ruler.estimator else DISTANCES
+        return Source(ruler, SAME, keys, False, NO_INT32, request.removed_at, request.version)
 
     def _most_queries(self, k: int) -> int:
-        return min(_POOL_BYTES // (16 * pool_capacity(k)), 1024)
+        return _POOL_BYTES // (16 * pool_capacity(k))
 
     def plan(self, request: Request, ruler: Ruler) -> Plan:
         count, make_job = (
@@ -108,12 +112,12 @@ class ScanEngine(Engine):
         count = share.stop - share.start
         job, pools, probes = make_job(sink), new_pools(count, request.k), np.zeros(count, PROBE)
         probes["query"], probes["scale"] = np.arange(share.start, share.stop), 1
-        open_pools(job, pools, probes, Progress(0, 0))
+        open_pools(job, pools, probes)
         at_once = int(_CYCLES_PER_CALL / (count * self._pair_cycles()))
         for block in threads.blocks(span.stop, at_once, span.start):
             exact_scan(job, pools, block.start, block.stop)
             yield
-        close_pools(job, pools, np.empty(count, np.int64))
+        close_pools(job, pools, np.empty(count, np.int32))
         yield
 
 
@@ -137,9 +141,10 @@ class FilteredScanEngine(ScanEngine):
     def _most_queries(self, k: int) -> int:
         if self._kept is None:
             return super()._most_queries(k)
-        return min(
-            super()._most_queries(k), max(_PROBE_BYTES // (4 * self.encoder.steps), 200), 400
-        )
+        # Few enough to stay in the cache, unless so few would not repay the Python around them.
+        cached = min(max(_PROBE_BYTES // (4 * self.encoder.steps), 200), 400)
+        repaying = int(_LEAST_TASK_CYCLES / (self.size * self._pair_cycles()))
+        return min(super()._most_queries(k), max(cached, repaying))
 
     def _panel(self, block: slice) -> Panel:
         if self._kept is None:
@@ -156,7 +161,7 @@ class FilteredScanEngine(ScanEngine):
         span: slice,
         sink: Sink,
     ) -> Iterator[None]:
-        job, waiting = make_job(sink), np.arange(share.start, share.stop)
+        job, waiting = make_job(sink), np.arange(share.start, share.stop, dtype=np.int32)
         scan = tiled_scan(self.encoder.space.norm, self.encoder.in_bytes)
         # Calls are short enough even if the filter lets every row through.
         at_once = 5 * _CYCLES_PER_CALL / (len(waiting) * super()._pair_cycles())
@@ -171,7 +176,7 @@ class FilteredScanEngine(ScanEngine):
                 self.encoder.probes(request.queries, waiting),
                 new_pools(len(waiting), request.k),
             )
-            open_pools(job, pools, probes.facts, Progress(0, rows))
+            open_pools(job, pools, probes.facts)
             for block in panels:
                 progress = Progress(block.start - span.start, rows)
                 scan(job, pools, *probes, self._panel(block), progress)

@@ -20,12 +20,10 @@ from nearkin.search.engines.base import Engine, Plan, Request, Task
 from nearkin.search.metrics import Metric
 from nearkin.search.rulers import (
     NO_INT64,
-    as_rows,
     calling_back,
     columns_as_rows,
     is_interpreted,
-    room_needed,
-    with_room,
+    query_maker,
 )
 from nearkin.search.spaces import NEARLY_SAME, NO_SLACK, Space
 
@@ -92,7 +90,7 @@ class TreeEngine(Engine):
     def _row_at(self) -> Array:
         return self.tree.rows[: self.size]
 
-    @property
+    @cached_property
     def stored(self) -> Array:
         return self.tree.points[:, : self.size].T if self._originals is None else self._originals
 
@@ -108,7 +106,7 @@ class TreeEngine(Engine):
         if self.tree.bounds.dtype == np.float32:
             return True
         exponents = np.frexp(self.tree.bounds[:: len(self.tree.bounds) // 16 + 1])[1]
-        return bool(np.abs(exponents).max() < _SQUARABLE_EXPONENT)
+        return not np.count_nonzero(abs(exponents) >= _SQUARABLE_EXPONENT)
 
     def _fit_balls(self, n_jobs: int | None) -> None:
         fit, nodes = fit_balls(self.norm), len(self.tree.links)
@@ -122,7 +120,7 @@ class TreeEngine(Engine):
         starts, stops = self.tree.links[:, START], self.tree.links[:, STOP]
         for node, places in enumerate(starts + (stops - starts) // 2):
             pivots = np.ascontiguousarray(self.stored[places], np.float64)
-            queries = with_room(as_rows(pivots), room_needed(self.metric, self.stored, pivots))
+            queries = query_maker(self.stored, pivots)()
             with calling_back(self.metric, self.ruler, self.stored, pivots) as ruler:
                 fit_pivot_balls(self.tree, node, ruler, queries)
 
@@ -144,7 +142,7 @@ class TreeEngine(Engine):
         return building.build(coarse, size, n_jobs, dtype)
 
     def plan(self, request: Request, ruler: Ruler) -> Plan:
-        points = _mapped(self.space, request.queries, request.n_jobs)
+        points = _mapped(self.space, request.queries.astype(float, copy=False), request.n_jobs)
         slacks, (count, width), k = self.space.slacks(points), points.shape, request.k
         cycles = count * uniform_cycles(self.size, width, k)
         workers = threads.thread_count(1 if is_interpreted(self.metric) else request.n_jobs, cycles)
