@@ -19,14 +19,13 @@ from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import (
     bits,
     bits_at_most,
-    lane_numbers,
     load,
     lowest_bit,
     sqrt,
     store,
 )
 from nearkin.kernels.metrics import HUGE, TINY, out_of_range
-from nearkin.kernels.rows import BATCH, Rows, Ruler, estimate, measure
+from nearkin.kernels.rows import BATCH, Rows, Ruler, dense_query, estimate, measure
 from nearkin.kernels.sorting import (
     LANES,
     Pairs,
@@ -44,6 +43,7 @@ LINEAR, ROOT, CHORD, UNBOUNDED = range(4)
 
 MOST_OFFERED = 32  # between two looks at the trigger
 _PATIENCE = 24  # candidates beyond k that a pool gathers before it settles
+_LEAST_TELLING = 1e-140  # a number that differs from a larger one does so by a square above 0
 _FALSE_ALARMS = 200
 NO_ROW = np.iinfo(np.int64).max
 
@@ -207,18 +207,27 @@ def is_removed(source: Source, row: int) -> bool:
 
 
 @inline
+def _measure_again(job: Job, query: int, places: Span, sums: Span, distances: Span) -> None:
+    """Measure a few rows, unless their sums are 0 and too small a difference cannot be why."""
+    point, is_sure = dense_query(job.ask.queries, query), True
+    for axis in range(len(point)):
+        is_sure &= abs(point[axis]) > _LEAST_TELLING
+    for index in range(len(places)):
+        is_sure &= (sums[index] == 0) | (TINY <= sums[index] < np.inf)
+    if not is_sure:
+        measure(job.source.ruler, job.ask.queries, query, places, distances)
+
+
+@inline
 def _take_roots(job: Job, pool: Any, pairs: Pairs, spare: Pairs) -> None:
     """Turn sums of squares into distances, measuring again those that left the float range."""
     for first in range(pool.settled, pool.count, LANES):
-        sums = load(pairs.keys, first, LANES)
+        sums, count = load(pairs.keys, first, LANES), min(LANES, pool.count - first)
         store(pairs.keys, first, sqrt(sums))
-        unsafe = bits(out_of_range(sums) & (lane_numbers(np.int64, LANES) < pool.count - first))
-        while unsafe:
-            index = first + lowest_bit(unsafe)
-            place = part(pairs.items, index, 1)
-            measure(job.source.ruler, job.ask.queries, pool.query, place, spare.keys)
-            pairs.keys[index] = spare.keys[0]
-            unsafe &= unsafe - 1
+        if bits(out_of_range(sums)) & (1 << count) - 1:
+            store(spare.keys, 0, sums)
+            places, distances = part(pairs.items, first, count), part(pairs.keys, first, LANES)
+            _measure_again(job, pool.query, places, spare.keys, distances)
 
 
 @inline

@@ -41,6 +41,7 @@ ERROR_FLOOR = 2.0**-50  # covers everything that underflows
 _WILD = 2.0**110
 # Rounding moves a chunk by at most 0.5 * sqrt(64) = 4, which keeps its norm within 180.
 _LARGEST_CHUNK_NORM = 175.9
+_FETCHED_VALUES = 128  # per lane, ahead of the batch in hand
 _ROUNDER = np.float32(1.5 * 2**23)  # adding this and taking it away rounds to a whole number
 
 
@@ -84,8 +85,9 @@ def centre_points(
     """Write (point − centre) × scale for the points at ``places``. The last fills the strips up."""
     centre, scale, form = frame
     width, batch = len(centre), view(from_line_start(room), points)
+    ahead = BATCH * max(_FETCHED_VALUES // (width + 16), 1)
     for first in range(0, len(known) // 3, BATCH):
-        starts, upcoming = batch_at(places, first) * width, batch_at(places, first + BATCH) * width
+        starts, upcoming = batch_at(places, first) * width, batch_at(places, first + ahead) * width
         transpose(points, starts, upcoming, width, batch)
         target, squares = (first & -FLOAT_LANES) * width + (first & BATCH), lanes(0.0)
         scaling = _unit_scaling(batch, width, form) if form else (squares, squares, squares)

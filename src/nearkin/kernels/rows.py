@@ -64,8 +64,23 @@ def transpose(values: Span, starts: Vector, upcoming: Vector, width: int, column
             prefetch(values, ahead[lane + 1] + first)
         for axis in range(first, min(first + line, whole), 4):
             store(columns, axis * BATCH, gather_four(values, starts, axis))
+    for lane in range(BATCH):
+        prefetch(values, ahead[lane] + width - 1)
     for axis in range(whole, width):
         store(columns, axis * BATCH, gather(values, starts, axis))
+
+
+@kernel
+def copy_from_columns(columns: Span, width: int, start: int, rows: Span) -> None:
+    """Fill ``rows`` with those from ``start`` on of a table that is stored column by column."""
+    stride, count = len(columns) // width, len(rows) // width
+    for first in range(0, count, _BLOCK):
+        for axis in range(width):
+            source, size = axis * stride + start + first, min(_BLOCK, count - first)
+            for ahead in range(0, size, BATCH):
+                prefetch(columns, source + ahead + (2 * stride if width > BATCH else _BLOCK))
+            for row in range(size):
+                rows[(first + row) * width + axis] = columns[source + row]
 
 
 @inline

@@ -29,6 +29,7 @@ _TAG_LEVELS = 2.0**22
 _RANK_ROOM = _MOST_RANKED + 3 * LANES
 _MOST_UNBUCKETED = 144
 _PAIRS_PER_BUCKET = 32
+_FEW_MOVES = 8
 _BISECTIONS = 8
 _MOST_BUCKETS = 2048
 
@@ -57,14 +58,14 @@ def _key_range(keys: Span, count: int) -> tuple[float, float]:
     return smallest(low), largest(high)
 
 
-@helper
-def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
-    """Place each pair by counting the smaller 32-bit tags, then mend what the tags merged."""
+@inline
+def _place_by_rank(keys: Span, source: Pairs, count: int, target: Pairs) -> None:
+    """Place each pair by counting the smaller 32-bit tags. Nearly equal keys keep their order."""
     tags, places = scratch(np.int32, _RANK_ROOM), scratch(np.int32, _RANK_ROOM)
-    low, high = _key_range(source.keys, count)
+    low, high = _key_range(keys, count)
     scale = _TAG_LEVELS / (high - low)
     for first in range(0, count, LANES):
-        levels = minimum(maximum((load(source.keys, first, LANES) - low) * scale, 0.0), _TAG_LEVELS)
+        levels = minimum(maximum((load(keys, first, LANES) - low) * scale, 0.0), _TAG_LEVELS)
         indices = lane_numbers(np.int32, LANES) + first
         store(tags, first, convert(levels, np.int32) * _MOST_RANKED + indices)
     for first in range(0, count, 3 * LANES):
@@ -79,42 +80,72 @@ def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
         store(places, first + LANES, below_two)
         store(places, first + 2 * LANES, below_three)
     for index in range(count):
-        target.keys[places[index]], target.items[places[index]] = (
-            source.keys[index],
-            source.items[index],
-        )
+        place = places[index]
+        target.keys[place], target.items[place] = source.keys[index], source.items[index]
+
+
+@inline
+def _mend(pairs: Pairs, count: int, moves: int) -> bool:
+    """An insertion sort, which gives up after about so many moves."""
+    keys, items = pairs
     for index in range(1, count):
-        key, item, hole = target.keys[index], target.items[index], index
-        if target.keys[index - 1] < key:
+        key, item, hole = keys[index], items[index], index
+        if keys[index - 1] < key:
             continue
-        while hole and is_before(key, item, target.keys[hole - 1], target.items[hole - 1]):
-            target.keys[hole], target.items[hole] = target.keys[hole - 1], target.items[hole - 1]
-            hole -= 1
-        target.keys[hole], target.items[hole] = key, item
+        while hole and is_before(key, item, keys[hole - 1], items[hole - 1]):
+            keys[hole], items[hole] = keys[hole - 1], items[hole - 1]
+            hole, moves = hole - 1, moves - 1
+        keys[hole], items[hole] = key, item
+        if moves < 0:
+            return False
+    return True
 
 
 @helper
-def _heap_sort(source: Pairs, count: int, target: Pairs) -> None:
-    """The fallback for a crowded bucket. ``source`` serves as the heap."""
-    (keys, items), size, unordered = source, count, count // 2
-    while size > 0:
-        if unordered > 0:
-            unordered -= 1
-            key, item = keys[unordered], items[unordered]
-        else:
-            target.keys[count - size], target.items[count - size] = keys[0], items[0]
-            size -= 1
-            key, item = keys[size], items[size]
-        hole = unordered
-        while 2 * hole + 1 < size:
-            child = 2 * hole + 1
-            other = min(child + 1, size - 1)
-            child += is_before(keys[other], items[other], keys[child], items[child])
-            if is_before(key, item, keys[child], items[child]):
-                break
-            keys[hole], items[hole] = keys[child], items[child]
-            hole = child
-        keys[hole], items[hole] = key, item
+def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
+    """Place by key. If many keys tie, place by item and then by key again. ``source`` is lost."""
+    items = scratch(np.float64, _RANK_ROOM)
+    for step in range(3):
+        if step == 1:
+            for index in range(count):
+                items[index] = source.items[index]
+        _place_by_rank(items if step == 1 else source.keys, source, count, target)
+        if step == 1:
+            for index in range(count):
+                source.keys[index], source.items[index] = target.keys[index], target.items[index]
+        elif _mend(target, count, count * count if step else count // 2 + _FEW_MOVES):
+            return
+
+
+@inline
+def _run_end(pairs: Pairs, start: int, count: int) -> int:
+    keys, items, end = pairs.keys, pairs.items, start + 1
+    while end < count and is_before(keys[end - 1], items[end - 1], keys[end], items[end]):
+        end += 1
+    return min(end, count)
+
+
+@helper
+def _merge_sort(source: Pairs, count: int, target: Pairs) -> None:
+    """For a crowded bucket, which mostly holds a few runs of equal rows. ``source`` is lost."""
+    is_forward = True
+    while True:
+        start = merges = 0
+        while start < count:
+            one, other = start, _run_end(source, start, count)
+            middle, stop = other, _run_end(source, other, count)
+            for place in range(start, stop):
+                right = min(other, stop - 1)
+                is_right = (one == middle) | (other < stop) & is_before(
+                    source.keys[right], source.items[right], source.keys[one], source.items[one]
+                )
+                taken = one + (other - one) * is_right
+                target.keys[place], target.items[place] = source.keys[taken], source.items[taken]
+                one, other = one + 1 - is_right, other + is_right
+            start, merges = stop, merges + 1
+        if merges == 1 and is_forward:
+            return
+        source, target, is_forward = target, source, not is_forward
 
 
 @helper
@@ -178,7 +209,7 @@ def sort_first(pairs: Pairs, count: int, wanted: int, spare: Pairs) -> None:
         size = stop - start
         source, target = pairs_part(spare, start, size + LANES), pairs_part(pairs, start, size)
         if size > _MOST_RANKED:
-            _heap_sort(source, size, target)
+            _merge_sort(source, size, target)
         elif size:
             _rank_sort(source, size, target)
         if stop >= wanted:

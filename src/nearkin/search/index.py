@@ -21,6 +21,7 @@ from nearkin.search.checks import (
     is_sparse,
 )
 from nearkin.search.collectors import Neighborhoods
+from nearkin.search.copying import by_rows
 from nearkin.search.engines.base import Engine, Request
 from nearkin.search.planner import ALGORITHMS, FILTERS, Settings
 from nearkin.search.rulers import NO_INT64
@@ -95,7 +96,7 @@ class Index:
         if resolved.name == "precomputed":
             if rows.shape[0] != rows.shape[1]:
                 raise ValueError(f"Precomputed matrix must be square; X has shape {rows.shape}")
-            self._matrix, rows = rows.astype(float), np.arange(len(rows), dtype=np.float64)[:, None]
+            self._matrix, rows = rows.copy(), np.arange(len(rows), dtype=np.float64)[:, None]
         self._state = State(Settings(resolved, algorithm, leaf_size, n_jobs)).with_rows(rows)
         self._changing = threading.Lock()
 
@@ -278,7 +279,7 @@ class Index:
         for segment in state.segments if self._matrix is None else ():
             # Stored rows stand in for the queries. Answering them also loads the kernels.
             stored = segment.choice.engine.stored
-            queries = _as_queries(stored[:: segment.size // 16 + 1])
+            queries = self._as_queries(stored[:: segment.size // 16 + 1])
             request = Request(queries, min(_SERVER_K + 1, segment.size), _NO_RADIUS, self.n_jobs)
             engine = segment.choice.engine_for(state.settings, request, _SERVER_QUERIES)
             collectors.nearest(engine, request._replace(queries=queries[:1]))
@@ -297,16 +298,18 @@ class Index:
         )
         return rows.toarray()
 
+    def _as_queries(self, rows: Matrix) -> Matrix:
+        if self._is_sparse or self._matrix is not None:
+            rows = rows.astype(np.float64, copy=False)
+        return rows if self._is_sparse else by_rows(rows, self.n_jobs)
+
     def _queries(self, state: State, Q: Any) -> tuple[Matrix, Array | None]:
         if Q is not None:
-            rows = self._like_stored(Q, "Q")
-            return _as_queries(
-                rows if self._matrix is None else rows.astype(float, copy=False)
-            ), None
+            return self._as_queries(self._like_stored(Q, "Q")), None
         if not state.live:
             return np.empty((0, self.n_features)), None
         rows, numbers = state.contents()
-        return _as_queries(rows if self._matrix is None else self._matrix[numbers]), numbers
+        return self._as_queries(rows if self._matrix is None else self._matrix[numbers]), numbers
 
     def _radii(self, radius: Any, name: str, count: int) -> Array:
         may_be_negative = self._metric.name in ("inner_product", "callable")
@@ -324,12 +327,6 @@ class Index:
                 segment.renumber(listed.pairs.items)
             lists += found
         return counts, lists
-
-
-def _as_queries(rows: Matrix) -> Matrix:
-    if isinstance(rows, np.ndarray):
-        return np.ascontiguousarray(rows)
-    return rows.astype(np.float64, copy=False)
 
 
 def _requests(

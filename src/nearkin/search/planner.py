@@ -7,12 +7,11 @@ calls always choose the same engines and need the same compiled kernels.
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from nearkin.kernels.machine.instructions import has_byte_products
 from nearkin.kernels.tiles import MOST_BYTE_WIDTH
 from nearkin.search import trials
 from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.copying import by_rows, copy_rows
 from nearkin.search.engines import axes, inverted, scans, trees
 from nearkin.search.engines.axes import AxesEncoder
 from nearkin.search.engines.base import Engine, Request
@@ -21,7 +20,7 @@ from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.engines.scans import FilteredScanEngine, ScanEngine
 from nearkin.search.engines.trees import TreeEngine
 from nearkin.search.metrics import Metric
-from nearkin.search.threads import map_threads, shares, thread_count
+from nearkin.search.threads import thread_count
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 FILTERS = ("none", "float32", "int8", "axes")
@@ -34,7 +33,6 @@ _LEAST_TRIED_CYCLES = 20_000_000  # a smaller job cannot win back a trial
 _LEAST_FOR_TRIALS = 100  # queries
 _MOST_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
 _MOST_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
-_COPIED_AT_ONCE = 1 << 22
 _KEEP_BUILT = 1.15  # what is built already stays, unless it is this much slower
 _LEAST_AXES_WIDTH, _MOST_AXES = 48, 256
 
@@ -82,13 +80,6 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
     return FilteredScanEngine(settings.metric, rows, encoder, settings.n_jobs)
 
 
-def _copy(rows: Array, n_jobs: int | None) -> Array:
-    own, workers = np.empty(rows.shape, rows.dtype), thread_count(n_jobs, rows.size / 2)
-    blocks = shares(len(rows), workers, _COPIED_AT_ONCE // rows.shape[1])
-    map_threads(lambda block: np.copyto(own[block], rows[block]), blocks, workers)
-    return own
-
-
 def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
     """The engine for new rows, which are copied unless they are the index's own."""
     metric, algorithm = settings.metric, settings.algorithm
@@ -100,7 +91,7 @@ def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
     is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _LEAST_TREE_ROWS
     if algorithm == "auto" and metric.fits_kd_tree and is_narrow and settings.filter is None:
         return _tree(settings, rows)
-    own = np.ascontiguousarray(rows) if is_own else _copy(rows, settings.n_jobs)
+    own = (by_rows if is_own else copy_rows)(rows, settings.n_jobs)
     return _filtered(settings, own, settings.filter or "none")
 
 

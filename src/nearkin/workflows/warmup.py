@@ -14,11 +14,12 @@ from nearkin.kernels.machine import cache
 from nearkin.kernels.sparse import SPARSE_FORMULAS
 from nearkin.search import metrics, threads
 from nearkin.search.planner import FILTERS
+from nearkin.search.rulers import has_estimate
 
 
 def _exercise(index: nearkin.Index, rows: Any) -> None:
-    for k in (1, 3):
-        index.query(rows, k)
+    for k, dtype in ((1, np.float64), (3, np.float32)):
+        index.query(rows.astype(dtype), k)
     index.neighborhoods(rows[:9], 0.1)
     index.add(rows[:2])
     index.query(rows[:2], 2)
@@ -46,6 +47,8 @@ def _search(name: str, dtype: type) -> None:
             _exercise(nearkin.Index(rows, name, algorithm=algorithm, **params), rows)
         for filter_name in FILTERS:
             _exercise(nearkin.Index(rows, name, **params).prepare(filter_name), rows)
+        if has_estimate(metrics.resolve(name, params, width), 20):
+            _exercise(nearkin.Index(wide := np.tile(rows, 7), name), wide)
         nearkin.pairwise_distances(rows[:2], rows, name, **params)
         if name in SPARSE_FORMULAS and "w" not in params:
             _exercise(nearkin.Index(csr_array(rows), name, **params), csr_array(rows))
@@ -55,6 +58,7 @@ def _learning(dtype: type) -> None:
     rows: Any = np.random.default_rng(0).random((400, 3)).astype(dtype)
     labels = rows[:, 0] > 0.5
     threads.map_threads(abs, [0, 1], 2)
+    nearkin.Index(np.zeros((5, 30_000), dtype).T)  # stored by column, as a data frame is
     nearkin.BallTree(rows[:60], metric=lambda x, y: float(np.abs(x - y).sum())).query(rows[:2])
     for model in (
         nearkin.AutoKNNClassifier(learn="map"),
