@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.machine.compiler import call, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, scratch, view
+from nearkin.kernels.machine.spans import Span, part, per_line, scratch, view
 from nearkin.kernels.machine.vectors import (
     Vector,
     convert,
@@ -57,7 +57,7 @@ def transpose(values: Span, starts: Vector, upcoming: Vector, width: int, column
     """Lay a batch of rows out column by column, while the memory fetches the upcoming batch."""
     ahead, whole = scratch(np.int64, BATCH), width & -4
     store(ahead, 0, upcoming)
-    line = len(view(scratch(np.uint8, 64), values))
+    line = per_line(values)
     for first in range(0, whole, line):
         for lane in range(0, BATCH, 2):
             prefetch(values, ahead[lane] + first)

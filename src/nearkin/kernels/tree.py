@@ -20,6 +20,7 @@ LEAF, EQUAL_LEAF = -1, -2
 # A leaf is read this many points at a time; columns have as much room past their end.
 LEAF_LANES = 32
 MOST_LEVELS = 128
+LEAST_FETCHED_WIDTH = 6  # with fewer columns, the processor looks far enough ahead by itself
 
 
 class Tree(NamedTuple):
@@ -38,6 +39,7 @@ class Queue(NamedTuple):
     slacks: Span
     order: Span  # int32
     cell_sizes: Span  # uint8; where a cell that shares a shortlist starts, its size. May be empty.
+    room: Span  # float64, see ``frontier_room``
 
 
 @inline

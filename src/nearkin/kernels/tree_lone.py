@@ -104,7 +104,7 @@ def lone_search(norm: str) -> Kernel:
     @kernel
     def search(tree: Tree, job: Job, queue: Queue, left: Span) -> int:
         """Answer what is clear-cut, list the other queries in ``left``, and return their number."""
-        points, _, order, cell_sizes = queue
+        points, order, cell_sizes = queue.points, queue.order, queue.cell_sizes
         sides = view(scratch(np.float64, LISTED_SIDES), tree.bounds)
         shortlist = Shortlist(scratch(np.int32, MOST_LISTED), sides)
         start, count, limit, width = 0, 0, 0.0, tree.width

@@ -175,6 +175,14 @@ def view(typer: Any, span: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def per_line(typer: Any, span: Any) -> Any:
+    """How many of the span's elements fill a cache line."""
+    return types.int64(span), lambda context, builder, *_: builder.udiv(
+        _INDEX(_LINE), _item_size(context, span)
+    )
+
+
+@intrinsic
 def from_line_start(typer: Any, span: Any) -> Any:
     """The span from its first cache line on, which costs it up to 64 bytes."""
 

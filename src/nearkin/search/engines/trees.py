@@ -10,6 +10,7 @@ from nearkin.kernels.machine.compiler import Kernel
 from nearkin.kernels.rows import Rows, Ruler
 from nearkin.kernels.tree import LEAF_LANES, START, STOP, Queue, Tree
 from nearkin.kernels.tree_bounds import fit_balls, fit_pivot_balls
+from nearkin.kernels.tree_frontier import frontier_room
 from nearkin.kernels.tree_lone import lone_search
 from nearkin.kernels.tree_search import tree_search
 from nearkin.kernels.tree_sweep import MOST_LISTED_WIDTH
@@ -40,7 +41,7 @@ _MAPPED_AT_ONCE = 1 << 15
 
 def step_cycles(width: int) -> float:
     """The cost of bounding a node's children or of reading a leaf."""
-    return 22 * width + 60
+    return 17 * width + 55
 
 
 def uniform_steps(size: int, width: float, k: int) -> float:
@@ -135,6 +136,10 @@ class TreeEngine(Engine):
     def _search(self) -> Kernel:
         return tree_search(self.shape, self.norm)
 
+    def _queue(self, points: Array, slacks: Array, order: Array, cell_sizes: Array) -> Queue:
+        room = np.empty(frontier_room(len(self.tree.links)))
+        return Queue(points, slacks, order, cell_sizes, room)
+
     def _regions(self, points: Array, size: int, n_jobs: int | None) -> Tree:
         """A coarse tree of the queries themselves, so that each task gets a region."""
         dtype = self.tree.points.dtype
@@ -163,14 +168,16 @@ class TreeEngine(Engine):
             # Sorted into cells, each query is near the one before.
             sizes = building.cells(regions, share, _QUERIES_PER_CELL) if regions else _NO_CELLS
             job, pools = make_job(sink), new_pools(1, k)
-            queue = Queue(points, slacks, order[share], sizes if has_cells else _NO_CELLS)
+            queue = self._queue(points, slacks, order[share], sizes if has_cells else _NO_CELLS)
             if is_lone:
                 left = np.empty_like(queue.order)
                 left = left[: lone_search(self.norm)(self.tree, job, queue, left)]
-                queue = Queue(points, slacks, left, _NO_CELLS)
+                queue = queue._replace(order=left, cell_sizes=_NO_CELLS)
             while len(queue.order):
                 done, steps = self._search(self.tree, job, pools, queue, budget)
-                queue = Queue(points, slacks, queue.order[done:], queue.cell_sizes[done:])
+                queue = Queue(
+                    points, slacks, queue.order[done:], queue.cell_sizes[done:], queue.room
+                )
                 if request.spent is not None:
                     request.spent.append(steps * step_cycles(width))
                 yield
@@ -202,7 +209,7 @@ class TreeEngine(Engine):
             self.tree,
             job,
             new_pools(1, k),
-            Queue(point, NO_SLACK, np.zeros(1, np.int32), _NO_CELLS),
+            self._queue(point, NO_SLACK, np.zeros(1, np.int32), _NO_CELLS),
             1,
         )
         search = self._search.bind(*args)
