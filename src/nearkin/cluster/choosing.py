@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.utils import check_array, check_random_state
 
 from nearkin.cluster import lloyd, scores
-from nearkin.cluster.kmeans import check_range
 from nearkin.cluster.lloyd import Clustering
 from nearkin.search.checks import Array, check_count
 
@@ -60,7 +59,7 @@ def _strengths(X: Array, ks: list[int], runs: int, random: Any, n_jobs: int | No
     if len(rows) < 4:
         return strengths
     halves = [lloyd.prepare(X[half], n_jobs) for half in np.array_split(rows, 2)]
-    tolerance = _TOLERANCE * halves[0].variance()
+    tolerance = _TOLERANCE * lloyd.variance(halves[0])
     for index, k in enumerate(ks):
         if 1 < k <= len(rows) // 4:
             one, other = (lloyd.best_of(half, k, runs, random, tolerance) for half in halves)
@@ -135,7 +134,7 @@ def choose_clusters(
         raise ValueError(
             f"ks must list the numbers of clusters to try, such as range(1, 11); got {ks!r}"
         )
-    X = check_range(check_array(X, dtype=[np.float64, np.float32], order="C", input_name="X"))
+    X = check_array(X, dtype=[np.float64, np.float32], order="C", input_name="X")
     (count, width), random, runs = (
         X.shape,
         check_random_state(random_state),
@@ -144,7 +143,7 @@ def choose_clusters(
     if not (chosen := sorted(k for k in {check_count(k, "each of ks") for k in ks} if k <= count)):
         raise ValueError(f"ks must hold a number of clusters that is at most the {count} rows")
     data = lloyd.prepare(X, n_jobs)
-    tolerance = _TOLERANCE * data.variance()
+    tolerance = _TOLERANCE * lloyd.variance(data)
     # The first jump is from the k before, if there is one.
     fits: dict[int, Clustering] = {
         k: lloyd.best_of(data, k, runs, random, tolerance)

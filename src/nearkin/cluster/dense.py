@@ -5,31 +5,38 @@ from functools import partial
 
 import numpy as np
 
-from nearkin.kernels import clusters
-from nearkin.kernels.assign import FAR, LANES, STRIP, Bounds, Centres, Changes, Points
-from nearkin.kernels.assign_narrow import assign_narrow
-from nearkin.kernels.assign_wide import assign_wide
-from nearkin.kernels.clusters import SEEDING_BLOCK, Seeding
+from nearkin.cluster.rounds import Round, check_range
+from nearkin.kernels import clusters, seeding
+from nearkin.kernels.assign import FAR, LANES, STRIP, Bounds, Centres, Changes, Points, Room
+from nearkin.kernels.clusters import Sums
+from nearkin.kernels.lloyd import Course, iterator
+from nearkin.kernels.machine.spans import aligned
+from nearkin.kernels.waiting import new_schedule
 from nearkin.search import metrics, rulers, threads
 from nearkin.search.checks import Array
+from nearkin.search.engines.encoding import power_of_two_scale
 
 _LEAST_WIDE, _LEAST_WIDE_VALUES = 48, 3000
 _MOST_PRUNED_WIDTH, _LEAST_CENTRES_PER_COLUMN = 12, 8
 _MOST_BOUND_BYTES = 1 << 30
 _CYCLES_PER_CALL = 200_000_000
+_TASKS, _LEAST_TASK_CYCLES, _MOST_TASK_ROWS = 32, 60_000, 1 << 14
 _ABSENT = 1e17  # a coordinate for the empty slots of a strip, far from every scaled point
-_INFLATION = 1 + 2.0**-20
+_SAFE_SCALE = 2.0**-400
+_NEVER = 2**62
 
 
-def _with_absent(rows: Array, count: int) -> Array:
-    padded = np.zeros((count, rows.shape[1]), np.float32)
-    padded[: len(rows)], padded[len(rows) :, 0] = rows, _ABSENT
-    return padded
+def _zeros(*shape: int) -> Array:
+    values = aligned(shape, np.float32)
+    values[...] = 0
+    return values
 
 
-def _strips(rows: Array) -> Array:
-    padded = _with_absent(rows, -(-len(rows) // STRIP) * STRIP)
-    return np.ascontiguousarray(padded.reshape(-1, STRIP, rows.shape[1]).transpose(0, 2, 1))
+def _absent(count: int, padded: int, lanes: int = 1) -> Array:
+    """Strips of so many centres that do not exist yet."""
+    strips = _zeros(-(-count // lanes), padded, lanes)
+    strips[:, 0] = _ABSENT
+    return strips
 
 
 class DenseRows:
@@ -37,224 +44,161 @@ class DenseRows:
         """``also`` holds any centres that may lie outside the rows' own range."""
         self.rows, self.n_jobs, (self.count, self.width) = rows, n_jobs, rows.shape
         sample = rows[:: self.count // 64 + 1].astype(np.float64)
-        self._centre = (sample / len(sample)).sum(axis=0)
+        origin = (sample / len(sample)).sum(axis=0)
         reach = max(np.abs(part).max() for part in (sample, sample if also is None else also))
-        self._encode(float(np.ldexp(1.0, np.clip(-np.frexp(reach)[1], -1000, 1000))))
-        if not self.points.errors.max() < 1:  # some row is far beyond the sample
-            self._encode(float(np.ldexp(1.0, -np.frexp(max(reach, rows.max(), -rows.min()))[1])))
-        self.ruler = rulers.make_ruler(
-            metrics.resolve("euclidean", {}, self.width), rows, rulers.as_rows(rows)
-        )
+        self.points = self._encoded(origin, reach)
+        # Some row may be far beyond the sample.
+        if not (self.points.errors.max() < 1 and self.points.scale > _SAFE_SCALE):
+            self.points = self._encoded(origin, max(reach, np.float64(check_range(rows))))
+        euclidean = metrics.resolve("euclidean", {}, self.width)
+        self.ruler = rulers.make_ruler(euclidean, rows, rulers.as_rows(rows))
 
-    def _encode(self, scale: float) -> None:
+    def _encoded(self, origin: Array, reach: float) -> Points:
         unit = LANES * (1 + (self.width >= _LEAST_WIDE))
-        padded = -(-self.width // unit) * unit
-        values, errors = (
-            np.zeros((self.count, padded), np.float32),
-            np.empty(self.count, np.float32),
-        )
+        padded, scale = -(-self.width // unit) * unit, float(power_of_two_scale(reach))
+        values, errors = aligned((self.count, padded), np.float32), np.empty(self.count, np.float32)
 
         def fill(block: slice) -> None:
-            clusters.centre_rows(
-                self.rows[block], self._centre, scale, values[block], errors[block]
-            )
+            clusters.centre_rows(self.rows[block], origin, scale, values[block], errors[block])
 
-        self.each(fill, self.width + 30, most=1 << 15)
-        self.scale, self.points = (
-            scale,
-            Points(values, errors, self.width, padded, (self.width + 32) * 2.0**-23),
-        )
+        self._each(fill, self.width + 30)
+        rounding = (self.width + 32) * 2.0**-23
+        return Points(values, errors, self.width, padded, rounding, origin, scale)
 
-    def each(
-        self,
-        function: Callable[[slice], Array | None],
-        cycles: float,
-        most: int = 1 << 20,
-        count: int = 0,
-    ) -> list[Array]:
+    def _each(self, function: Callable[[slice], None], cycles: float) -> None:
         """Run ``function`` on blocks of the rows, at this cost per row."""
-        count = count or self.count
-        workers = threads.thread_count(self.n_jobs, count * cycles)
-        blocks = threads.shares(count, workers, min(most, int(_CYCLES_PER_CALL / cycles)))
-        return threads.map_threads(function, blocks, workers)  # type: ignore[arg-type]
-
-    def scaled(self, centres: Array) -> Array:
-        values = np.zeros((len(centres), self.points.padded), np.float32)
-        values[:, : self.width] = (centres - self._centre) * self.scale
-        return values
+        workers = threads.thread_count(self.n_jobs, self.count * cycles)
+        blocks = threads.shares(self.count, workers, int(_CYCLES_PER_CALL / cycles))
+        threads.map_threads(function, blocks, workers)
 
     def take(self, rows: Array) -> Array:
         return self.rows[rows].astype(np.float64)
 
     def squares_to_own(self, labels: Array, centres: Array) -> Array:
         squares = np.empty(self.count)
-        self.each(
+        self._each(
             lambda b: clusters.squares_to_own(self.rows[b], labels[b], centres, squares[b]),
             self.width + 4,
         )
         return squares
 
-    def variance(self) -> float:
-        """The mean of the columns' variances."""
-        everyone = np.zeros(self.count, np.int32)
-        sums = self.sums(1, np.ones(self.count))
-        sums.move(np.arange(self.count, dtype=np.int32), everyone - 1, everyone)
-        return float(
-            self.squares_to_own(everyone, sums.totals()[0] / self.count).mean() / self.width
-        )
+    def new_sums(self, count: int, weights: Array) -> Sums:
+        high, low = np.zeros((2, count, self.width + 1))
+        return Sums(self.rows, weights, high, low, np.zeros(count, np.int64))
 
-    def sums(self, count: int, weights: Array) -> "DenseSums":
-        return DenseSums(self, count, weights)
+    def totals(self, labels: Array, count: int, weights: Array) -> tuple[Array, Array]:
+        """Each cluster's weighted sum of rows, and its weight."""
+        sums = self.new_sums(count, weights)
+        for block in threads.blocks(self.count, _CYCLES_PER_CALL // (2 * self.width + 20)):
+            clusters.add_rows(sums, labels, block.start, block.stop)
+        return _totals(sums)
 
-    def assignment(self, centres: Array) -> "BoundedAssignment":
-        return BoundedAssignment(self, centres)
+    def run(self, centres: Array, weights: Array) -> "DenseRun":
+        return DenseRun(self, centres, weights)
 
-    def potential(self, weights: Array, first: int) -> "DensePotential":
-        return DensePotential(self, weights, first)
-
-
-class DenseSums:
-    """Each cluster's weighted sum of rows, kept up to date as rows move."""
-
-    def __init__(self, data: DenseRows, count: int, weights: Array) -> None:
-        self._data, self._weights = data, weights
-        self._sums, self._lost = np.zeros((2, count, data.width + 1))
-        self._members = np.zeros(count, np.int64)
-
-    def move(self, rows: Array, old: Array, new: Array) -> None:
-        data, count = self._data, len(self._members)
-        # Each cluster belongs to one thread, which adds its rows in order.
-        workers = min(threads.thread_count(data.n_jobs, len(rows) * (data.width - 8)), count)
-        for block in threads.blocks(len(rows), _CYCLES_PER_CALL // (4 * data.width + 40)):
-            move = partial(
-                clusters.move_rows, data.rows, self._weights, rows[block], old[block], new[block]
-            )
-            owners = [
-                (np.arange(count) % workers == worker).view(np.uint8) for worker in range(workers)
-            ]
-            threads.run(
-                [partial(move, mine, self._sums, self._lost, self._members) for mine in owners],
-                workers,
-            )
-        self._sums[self._members == 0] = self._lost[self._members == 0] = 0
-
-    def totals(self) -> tuple[Array, Array]:
-        totals = self._sums + self._lost
-        return totals[:, :-1].copy(), totals[:, -1].copy()
-
-
-def _rounded_up(totals: Array) -> Array:
-    return np.nextafter(totals.astype(np.float32), np.float32(np.inf))
-
-
-class BoundedAssignment:
-    def __init__(self, data: DenseRows, centres: Array) -> None:
-        self._data, self._centres, count = data, centres, len(centres)
-        slots = -(-count // LANES) * LANES
-        self._is_wide = (
-            data.width >= _LEAST_WIDE
-            and count * data.width >= _LEAST_WIDE_VALUES
-            and 4 * slots * data.count <= _MOST_BOUND_BYTES
-        )
-        self._is_first = True
-        # Running totals, rounded up at each step. Centres that do not exist are never near.
-        self._moved, self._any_moved = np.zeros(slots, np.float32), np.zeros((), np.float32)
-        self._moved[count:] = -FAR
-        labels = np.full(data.count + LANES, -1, np.int32)
-        self.labels = labels[: data.count]
-        upper, lower = np.zeros((2, data.count + LANES), np.float32)
-        each_lower = np.zeros((data.count if self._is_wide else 0, slots), np.float32)
-        self._bounds = Bounds(labels, upper, lower, each_lower)
-
-    def _follow(self, centres: Array) -> Centres:
-        data, count = self._data, len(centres)
-        steps = (centres - self._centres) * data.scale
-        moves = np.sqrt(np.einsum("ij,ij->i", steps, steps)) * _INFLATION
-        self._moved[:count] = _rounded_up(self._moved[:count] + moves)
-        self._any_moved, self._centres = _rounded_up(self._any_moved + moves.max()), centres
-        values = _with_absent(data.scaled(centres), count + 1)
-        strips = values if self._is_wide else _strips(values[:count])
-        return Centres(
-            values,
-            strips,
-            count,
-            self._moved,
-            float(self._any_moved),
-            data.ruler,
-            rulers.as_rows(centres),
-        )
-
-    def update(self, centres: Array) -> tuple[Array, Array]:
-        """Reassign every row. Returns those whose label changed, in order, and their old labels."""
-        data, known, count = self._data, self._follow(centres), len(centres)
-        by_cluster = (
-            not self._is_first
-            and count >= _LEAST_CENTRES_PER_COLUMN * data.width
-            and data.width <= _MOST_PRUNED_WIDTH
-        )
-        self._is_first = False
-
-        def run(block: slice) -> Array:
-            size = block.stop - block.start + LANES
-            changes, room = (
-                np.empty((2, size), np.int32),
-                np.empty(2 * size + 2 * count + 2 * STRIP, np.int32),
-            )
-            own = known._replace(exact=rulers.query_maker(data.rows, centres)())
-            common = (data.points, own, self._bounds, block.start, block.stop, Changes(*changes))
-            if self._is_wide:
-                changed = assign_wide(*common, room, np.empty(count + 2 * LANES, np.float32))
-            else:
-                changed = assign_narrow(
-                    *common, by_cluster, room, np.zeros(STRIP * data.width, np.float32)
-                )
-            return (
-                changes[:, changes[0, :changed].argsort()] if by_cluster else changes[:, :changed]
-            )
-
-        changed, old = np.hstack(data.each(run, 20 + count * data.width / 12, most=1 << 17))
-        return np.ascontiguousarray(changed), np.ascontiguousarray(old)
-
-
-class DensePotential:
-    """For k-means++: each row's squared distance to the nearest centre so far, roughly."""
-
-    def __init__(self, data: DenseRows, weights: Array, first: int) -> None:
-        self._data, self._chosen, count = data, list[int](), data.count
-        blocks = -(-count // SEEDING_BLOCK)
-        self._seeding = Seeding(
-            (weights / weights.max()).astype(np.float32),
-            np.zeros(count, np.float32),
-            np.zeros(count, np.int32),
-            np.ones(count, np.uint16),
+    def seeds(self, weights: Array, first: int, shares: Array) -> Array:
+        """Greedy k-means++. Each further centre has candidates at these shares of the potential."""
+        blocks, trials = -(-self.count // seeding.BLOCK), min(shares.shape[1], STRIP)
+        lanes, size = LANES if trials <= LANES else STRIP, blocks * seeding.BLOCK
+        state = seeding.Seeding(
+            *np.zeros((2, size), np.float32),
+            np.zeros(size, np.int32),
+            np.zeros(size, np.int16),
             np.empty(blocks),
+            np.zeros((blocks, lanes), np.float32),
         )
-        self._adopt(first, 0, np.arange(blocks))
+        state.weights[: self.count], state.helped[: self.count] = weights / weights.max(), 1
+        draws = seeding.Draws(
+            np.ascontiguousarray(shares[:, :trials]),
+            np.full(len(shares) + 1, first),
+            np.zeros(trials + 1, np.int64),
+            _absent(lanes, self.points.padded, lanes),
+            np.empty(len(shares), np.float32),
+        )
+        cycles = self.count * (self.width + 8)
+        workers = threads.thread_count(self.n_jobs, min(len(shares), 8) * cycles)
+        tasks = min(blocks, max(4 * workers, cycles // _CYCLES_PER_CALL + 1))
+        seed = partial(
+            seeding.seeder(lanes), new_schedule(tasks, 1, tasks, 1), self.points, state, draws
+        )
+        threads.follow_schedule(
+            lambda: partial(seed, _CYCLES_PER_CALL * tasks // cycles + 1), workers
+        )
+        return draws.chosen
 
-    def _adopt(self, row: int, trial: int, blocks: Array) -> None:
-        adopt = partial(
-            clusters.adopt, self._data.points, self._seeding, row, 1 << trial, len(self._chosen)
-        )
-        if len(blocks):
-            cycles = SEEDING_BLOCK * (3 + self._data.width / (len(self._chosen) + 1))
-            self._data.each(lambda share: adopt(blocks[share]), cycles, count=len(blocks))
-        self._chosen.append(row)
 
-    def add_best(self, shares: Array) -> int:
-        """Draw a candidate at each share of the potential, and adopt the one that
-        lowers it most.
-        """
-        data, rows = self._data, np.empty(min(len(shares), STRIP), np.int64)
-        clusters.pick_rows(self._seeding, shares[:STRIP], rows)
-        strip, apart = _strips(data.points.values[rows]), np.empty(len(self._chosen), np.float32)
-        clusters.least_squares(data.points, np.array(self._chosen), strip, apart)
-        gains = np.empty((len(self._seeding.potentials), STRIP), np.float32)
-        trial = partial(clusters.try_candidates, data.points, self._seeding, strip, apart / 4)
-        data.each(
-            lambda share: trial(share.start, gains[share]),
-            SEEDING_BLOCK * (data.width + 8),
-            count=len(gains),
+def _totals(sums: Sums) -> tuple[Array, Array]:
+    totals = sums.high + sums.low
+    return totals[:, :-1], totals[:, -1]
+
+
+class DenseRun:
+    """Labels, their bounds and each cluster's sum, kept up to date as the centres move."""
+
+    def __init__(self, data: DenseRows, centres: Array, weights: Array) -> None:
+        self._data, count, (rows, width) = data, len(centres), data.rows.shape
+        slots, padded = -(-count // LANES) * LANES, data.points.padded
+        self._is_wide = (
+            width >= _LEAST_WIDE
+            and count * width >= _LEAST_WIDE_VALUES
+            and 4 * slots * rows <= _MOST_BOUND_BYTES
         )
-        best = int(gains[:, : len(rows)].sum(axis=0, dtype=np.float64).argmax())
-        self._adopt(int(rows[best]), best, np.flatnonzero(gains[:, best]))
-        return int(rows[best])
+        is_pruned = width <= _MOST_PRUNED_WIDTH and count >= _LEAST_CENTRES_PER_COLUMN * width
+        self._first_by_cluster = 1 if is_pruned else _NEVER
+        self._exact, moved = np.array(centres, order="C"), np.zeros(slots, np.float32)
+        moved[count:] = -FAR  # centres that do not exist are never near
+        self._centres = Centres(
+            _absent(count + 1, padded),
+            _absent(count * is_pruned, padded, STRIP),
+            count,
+            moved,
+            np.zeros(1, np.float32),
+            data.ruler,
+            rulers.as_rows(self._exact),
+        )
+        labels, sides = np.full(rows + LANES, -1, np.int32), np.zeros((2, rows + LANES), np.float32)
+        self._bounds = Bounds(labels, *sides, _zeros(rows * self._is_wide, slots))
+        self.labels, self._sums = labels[:rows], data.new_sums(count, weights)
+        self._changes, self._row_cycles = (
+            Changes(*np.empty((2, rows), np.int32)),
+            30 + count * width / 12,
+        )
+        # Taken cluster by cluster, a block needs many points for each.
+        least = max(_LEAST_TASK_CYCLES / self._row_cycles, 32 * count * is_pruned)
+        size = min(
+            max(min(rows / _TASKS, _MOST_TASK_ROWS), least), _CYCLES_PER_CALL / self._row_cycles
+        )
+        self._block_size = -(-min(int(size) + 1, rows) // STRIP) * STRIP
+
+    def _rounds(self, centres: Array, most: int, tolerance: float, is_summed: bool) -> Course:
+        data, count, size = self._data, len(centres), self._block_size
+        blocks, cycles = -(-data.count // size), data.count * self._row_cycles
+        workers = min(threads.thread_count(data.n_jobs, min(most, 4) * cycles), blocks)
+        # Each cluster belongs to one task, which adds its rows in order.
+        summers = max(min(workers, count, data.width // 6), 1) * is_summed
+        schedule, rounds = new_schedule(1, blocks, summers), np.zeros(1, np.int64)
+        limits = (size, self._first_by_cluster, most, float(tolerance), rounds)
+        course = Course(centres.copy(), self._changes, np.zeros(blocks, np.int64), *limits)
+        tasks = int(_CYCLES_PER_CALL * blocks / cycles) + 1
+        asked = rulers.query_maker(data.rows, self._exact)
+
+        def worker() -> Callable[[], int]:
+            places = np.empty(2 * (size + count) + 6 * STRIP, np.int32)
+            room = Room(
+                places, aligned((max(STRIP * data.points.padded, count + 2 * STRIP),), np.float32)
+            )
+            state = (data.points, self._centres._replace(exact=asked()), self._bounds, self._sums)
+            return partial(iterator(self._is_wide), schedule, course, *state, room, tasks)
+
+        threads.follow_schedule(worker, workers)
+        self._first_by_cluster -= 1
+        return course
+
+    def assign(self, centres: Array) -> None:
+        """Bring only the labels up to date. No more rounds can follow."""
+        self._rounds(centres, 1, 0.0, is_summed=False)
+
+    def advance(self, centres: Array, most: int, tolerance: float) -> Round:
+        course = self._rounds(centres, most, tolerance, is_summed=True)
+        has_changed = bool(course.changed.any())
+        return Round(int(course.rounds[0]), self._exact.copy(), *_totals(self._sums), has_changed)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import (
-    BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
@@ -17,27 +16,23 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from nearkin.cluster import lloyd
+from nearkin.estimating import Estimator
 from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.pairwise import pairwise_distances
 
 _FLOATS = [np.float64, np.float32]
-_LARGEST = 1e150
-
-
-def check_range(X: Matrix) -> Matrix:
-    if X.dtype == np.float64 and max(X.max(), -X.min()) > _LARGEST:
-        raise ValueError(f"X has values beyond {_LARGEST:g}, whose squares overflow; rescale it")
-    return X
 
 
 def checked_weights(sample_weight: Any, X: Matrix) -> Array:
+    if sample_weight is None:
+        return np.ones(X.shape[0])
     weights = np.ascontiguousarray(_check_sample_weight(sample_weight, X, dtype=np.float64))
     if weights.min() < 0 or not weights.any():
         raise ValueError("sample_weight must not be negative, nor all zero")
     return weights
 
 
-class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """What any model that ends with a set of centres can do."""
 
     n_jobs: int | None
@@ -51,9 +46,11 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _rows(self, X: Any, reset: bool) -> Matrix:
         if not reset:
             check_is_fitted(self)
+        if self._takes_as_is(X, reset):
+            self.n_features_in_ = X.shape[1]
+            return X
         formats = "csr" if self.__sklearn_tags__().input_tags.sparse else False
-        X = validate_data(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS, order="C")
-        return check_range(X)
+        return validate_data(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS)
 
     def _keep(self, result: lloyd.Clustering, dtype: Any) -> Self:
         self.cluster_centers_, self.labels_ = result.centres.astype(dtype), result.labels
@@ -218,7 +215,7 @@ class KMeans(CentreModel):
             )
             given = [self._checked_centres(start, X.shape[1]) for start in starts]
         data = lloyd.prepare(X, self.n_jobs, np.concatenate(given) if given else None)
-        tolerance, best = self.tol and self.tol * data.variance(), None
+        tolerance, best = self.tol and self.tol * lloyd.variance(data), None
         for run in range(runs):
             if given:
                 start = given[run]

@@ -23,7 +23,7 @@ def davies_bouldin(data: Data, labels: Array) -> float:
     labels = _compact(labels)
     if not 1 < (count := int(labels.max()) + 1) < data.count:
         return np.nan
-    totals, sizes = lloyd.totals(data, labels, count, np.ones(data.count))
+    totals, sizes = data.totals(labels, count, np.ones(data.count))
     centres = totals / sizes[:, None]
     spreads = np.bincount(labels, np.sqrt(data.squares_to_own(labels, centres))) / sizes
     apart = pairwise_distances(centres)
@@ -51,24 +51,18 @@ def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Arra
     cells = [np.argsort(labels[ends - 1], kind="stable") for labels in table]
 
     def widths(block: slice) -> Array:
-        sums, totals = (
-            np.empty((block.stop - block.start, len(ends))),
-            np.empty((len(table), block.stop - block.start)),
-        )
+        count = block.stop - block.start
+        sums, totals = np.zeros((len(ends), count)), np.empty((len(table), count))
         summed_distances(layout, ends, points[block], sums)
         for index, (labels, size, by_cluster) in enumerate(zip(table, sizes, cells, strict=True)):
             starts = np.searchsorted(labels[ends - 1][by_cluster], np.arange(len(size)))
-            to_clusters, own = (
-                np.add.reduceat(sums[:, by_cluster], starts, axis=1),
-                (np.arange(len(sums)), labels[block]),
-            )
-            within = to_clusters[own] / np.maximum(size[own[1]] - 1, 1)
-            to_clusters[own] = np.inf
-            between = (to_clusters / size).min(axis=1)
+            to_clusters = np.add.reduceat(sums[by_cluster], starts)
+            own, others = (labels[block], np.arange(count)), size[labels[block]] - 1
+            within, to_clusters[own] = to_clusters[own] / np.maximum(others, 1), np.inf
+            between = (to_clusters / size[:, None]).min(axis=0)
             with np.errstate(invalid="ignore"):
-                totals[index] = np.nan_to_num((between - within) / np.maximum(between, within)) * (
-                    size[own[1]] > 1
-                )
+                ratios = (between - within) / np.maximum(between, within)
+            totals[index] = np.nan_to_num(ratios) * (others > 0)
         return totals
 
     per_row = (count + LEAF_LANES * len(ends)) * (width / 2 + 2)
@@ -118,9 +112,7 @@ def own_variance_bic(data: Data, result: Clustering, width: int) -> float:
 
 
 def prediction_strength(trained: Clustering, tested: Clustering, test_rows: Data) -> float:
-    """For the worst test cluster, the share of its pairs that the training centres
-    keep together.
-    """
+    """For the worst test cluster, the share of its pairs that the other centres keep together."""
     count = len(tested.centres)
     pairs = tested.labels.astype(np.int64) * count + lloyd.nearest_centres(
         test_rows, trained.centres

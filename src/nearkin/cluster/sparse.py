@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
+from nearkin.cluster.rounds import Round, check_range
 from nearkin.search import threads
 from nearkin.search.checks import Array, Matrix
 from nearkin.search.pairwise import pairwise_distances
@@ -13,12 +14,10 @@ _VALUES_AT_ONCE = 1 << 21
 
 
 class SparseRows:
-    def __init__(self, rows: Matrix, n_jobs: int | None, also: Array | None = None) -> None:
-        self.rows, self.n_jobs, (self.count, self.width) = (
-            csr_array(rows, dtype=np.float64, copy=True),
-            n_jobs,
-            rows.shape,
-        )
+    def __init__(self, rows: Matrix, n_jobs: int | None) -> None:
+        self.rows = csr_array(rows, dtype=np.float64, copy=True)
+        self.n_jobs, (self.count, self.width) = n_jobs, rows.shape
+        check_range(self.rows)
         self.rows.sum_duplicates()
         self._squares = (self.rows * self.rows).sum(axis=1)
 
@@ -42,67 +41,47 @@ class SparseRows:
         )
         return shared + np.maximum(np.cumsum(centres**2, axis=1)[labels, -1] - covered, 0)
 
-    def variance(self) -> float:
-        mean = self.rows.sum(axis=0)[None] / self.count
-        return float(self.squares_to_own(np.zeros(self.count, np.int32), mean).mean() / self.width)
+    def totals(self, labels: Array, count: int, weights: Array) -> tuple[Array, Array]:
+        """Each cluster's weighted sum of rows, and its weight."""
+        members = csr_array((weights, (labels, np.arange(self.count))), shape=(count, self.count))
+        return (members @ self.rows).toarray(), members.sum(axis=1)
 
-    def sums(self, count: int, weights: Array) -> "SparseSums":
-        return SparseSums(self, count, weights)
+    def run(self, centres: Array, weights: Array) -> "SparseRun":
+        return SparseRun(self, weights)
 
-    def assignment(self, centres: Array) -> "SparseAssignment":
-        return SparseAssignment(self)
+    def _squares_to_rows(self, rows: Array) -> Array:
+        return np.concatenate([squares for _, squares, _ in self.estimates(self.take(rows))])
 
-    def potential(self, weights: Array, first: int) -> "SparsePotential":
-        return SparsePotential(self, weights, first)
-
-
-class SparseSums:
-    def __init__(self, data: SparseRows, count: int, weights: Array) -> None:
-        self._data, self._count, self._weights = data, count, weights
-        self._labels = np.zeros(data.count, np.int32)
-
-    def move(self, rows: Array, old: Array, new: Array) -> None:
-        self._labels[rows] = new
-
-    def totals(self) -> tuple[Array, Array]:
-        places = (self._labels, np.arange(self._data.count))
-        members = csr_array((self._weights, places), shape=(self._count, self._data.count))
-        return (members @ self._data.rows).toarray(), members.sum(axis=1)
+    def seeds(self, weights: Array, first: int, shares: Array) -> Array:
+        """Greedy k-means++. Each further centre has candidates at these shares of the potential."""
+        chosen, nearest = [first], self._squares_to_rows(np.array([first]))[:, 0]
+        for some in shares:
+            running = np.cumsum(weights * nearest)
+            rows = np.searchsorted(running, some * running[-1]).clip(max=len(running) - 1)
+            nearer = np.minimum(self._squares_to_rows(rows), nearest[:, None])
+            best = int(np.einsum("i,ij->j", weights, nearer).argmin())
+            chosen.append(rows[best])
+            nearest = nearer[:, best]
+        return np.array(chosen)
 
 
-class SparseAssignment:
-    def __init__(self, data: SparseRows) -> None:
-        self._data, self.labels = data, np.full(data.count, -1, np.int32)
+class SparseRun:
+    def __init__(self, data: SparseRows, weights: Array) -> None:
+        self._data, self._weights, self.labels = data, weights, np.full(data.count, -1, np.int32)
 
-    def update(self, centres: Array) -> tuple[Array, Array]:
-        data, old = self._data, self.labels.copy()
+    def assign(self, centres: Array) -> None:
+        data = self._data
         for block, squares, errors in data.estimates(centres):
             self.labels[block] = squares.argmin(axis=1)
             is_near = ~(squares > squares.min(axis=1, keepdims=True) + 2 * errors)
-            unsure = block.start + np.flatnonzero(is_near.sum(axis=1) > 1)
-            if len(unsure):
-                distances = pairwise_distances(
+            if len(unsure := block.start + np.flatnonzero(is_near.sum(axis=1) > 1)):
+                exact = pairwise_distances(
                     data.rows[unsure], csr_array(centres), n_jobs=data.n_jobs
                 )
-                self.labels[unsure] = distances.argmin(axis=1)
-        changed = np.flatnonzero(self.labels != old)
-        return changed, old[changed]
+                self.labels[unsure] = exact.argmin(axis=1)
 
-
-class SparsePotential:
-    def __init__(self, data: SparseRows, weights: Array, first: int) -> None:
-        self._data, self._weights = data, weights
-        self._nearest = self._squares(np.array([first]))[:, 0]
-
-    def _squares(self, rows: Array) -> Array:
-        return np.concatenate(
-            [squares for _, squares, _ in self._data.estimates(self._data.take(rows))]
-        )
-
-    def add_best(self, shares: Array) -> int:
-        running = np.cumsum(self._weights * self._nearest)
-        rows = np.searchsorted(running, shares * running[-1]).clip(max=len(running) - 1)
-        nearest = np.minimum(self._squares(rows), self._nearest[:, None])
-        best = int(np.einsum("i,ij->j", self._weights, nearest).argmin())
-        self._nearest = nearest[:, best]
-        return int(rows[best])
+    def advance(self, centres: Array, most: int, tolerance: float) -> Round:
+        before = self.labels.copy()
+        self.assign(centres)
+        totals = self._data.totals(self.labels, len(centres), self._weights)
+        return Round(1, centres, *totals, not np.array_equal(before, self.labels))

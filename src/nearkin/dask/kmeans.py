@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.cluster import kmeans, lloyd
+from nearkin.cluster.rounds import Outlier, Round, converge
 from nearkin.dask.blocks import aligned, in_tree, is_lazy, joined, on_all, row_blocks
 from nearkin.search.checks import Array, as_matrix
 
@@ -43,12 +44,10 @@ def _assigned(block: _Block, centres: Array, n_jobs: int) -> tuple[lloyd.Data, A
 
 
 def _totals(block: _Block, centres: Array, n_jobs: int, is_weighted: bool = True) -> _Totals:
-    (data, labels), weights = (
-        _assigned(block, centres, n_jobs),
-        block.weights if is_weighted else np.ones(len(block.rows)),
-    )
+    data, labels = _assigned(block, centres, n_jobs)
+    weights = block.weights if is_weighted else np.ones(len(block.rows))
     return _Totals(
-        *lloyd.totals(data, labels, len(centres), weights),
+        *data.totals(labels, len(centres), weights),
         lloyd.inertia(data, labels, centres, weights),
         hashlib.sha256(labels.data).digest(),
     )
@@ -64,11 +63,11 @@ def _add(parts: list[_Totals]) -> _Totals:
     )
 
 
-def _farthest(block: _Block, centres: Array, count: int, n_jobs: int) -> list[lloyd.Outlier]:
-    return lloyd.farthest_rows(*_assigned(block, centres, n_jobs), centres, block.weights, count)
+def _farthest(block: _Block, centres: Array, count: int, n_jobs: int) -> list[Outlier]:
+    return lloyd.farthest_rows(*_assigned(block, centres, n_jobs), block.weights, centres, count)
 
 
-def _keep_farthest(count: int, parts: list[list[lloyd.Outlier]]) -> list[lloyd.Outlier]:
+def _keep_farthest(count: int, parts: list[list[Outlier]]) -> list[Outlier]:
     return sorted((row for part in parts for row in part), key=lambda row: -row.square)[:count]
 
 
@@ -135,19 +134,19 @@ class KMeans(kmeans.KMeans):
     def _iterate(
         self, blocks: list[Any], centres: Array, tolerance: float, dtype: Any
     ) -> tuple[_Totals, Array, int]:
-        def farthest(count: int) -> list[lloyd.Outlier]:
-            parts = [delayed(_farthest)(block, before, count, self.n_jobs or 1) for block in blocks]
+        fingerprints = [b""]
+
+        def advance(centres: Array, most: int, tolerance: float) -> Round:
+            sums, sizes, _, fingerprint = self._sum(blocks, centres)
+            has_changed, fingerprints[0] = fingerprint != fingerprints[0], fingerprint
+            return Round(1, centres, sums.copy(), sizes.copy(), has_changed)
+
+        def farthest(centres: Array, count: int) -> list[Outlier]:
+            parts = [delayed(_farthest)(b, centres, count, self.n_jobs or 1) for b in blocks]
             return in_tree(partial(_keep_farthest, count), parts).compute()
 
-        fingerprint, iteration = b"", 0
-        while iteration < self.max_iter:
-            iteration, before, totals = iteration + 1, centres, self._sum(blocks, centres)
-            centres = lloyd.means(totals.sums.copy(), totals.sizes.copy(), farthest)
-            if totals.fingerprint == fingerprint or ((centres - before) ** 2).sum() <= tolerance:
-                break
-            fingerprint = totals.fingerprint
-        centres = centres.astype(dtype).astype(np.float64)
-        return self._sum(blocks, centres), centres, iteration
+        centres, iterations = converge(advance, farthest, centres, self.max_iter, tolerance, dtype)
+        return self._sum(blocks, centres), centres, iterations
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. The rows stay on the workers meanwhile."""

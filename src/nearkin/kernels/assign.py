@@ -12,7 +12,9 @@ measuring doubtful points share.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,10 +33,11 @@ from nearkin.kernels.machine.vectors import (
     total,
 )
 from nearkin.kernels.rows import Rows, Ruler, measure
+from nearkin.kernels.sorting import is_before
 
 LANES = 8
 STRIP = 16
-STORED = 1 - 2.0**-21  # covers storing a bound in float32, and taking a total from it
+STORED = np.float32(1 - 2.0**-21)  # covers storing a bound in float32, and taking a total from it
 FAR = np.float32(1e30)
 _WIDE = 4 * LANES
 
@@ -45,14 +48,16 @@ class Points(NamedTuple):
     width: int
     padded: int
     rounding: float
+    origin: Span  # float64: what was taken from each row
+    scale: float
 
 
 class Centres(NamedTuple):
     values: Span  # float32, as the points are
-    strips: Span  # the same, 16 to a strip
+    strips: Span  # the same, 16 to a strip; empty unless points are taken cluster by cluster
     size: int
     moved: Span  # float32, padded: how far each has moved in all
-    any_moved: float  # the running total of the largest move
+    any_moved: Span  # float32, one: the running total of the largest move
     ruler: Ruler  # the exact function, with the points as its rows
     exact: Rows  # the float64 centres, as its queries
 
@@ -73,22 +78,35 @@ class Changes(NamedTuple):
     labels: Span
 
 
+class Room(NamedTuple):
+    """One thread's."""
+
+    places: Span  # int32, for two lists of a block's points and two of the centres
+    values: Span  # float32, for a strip of points or a square per centre
+
+
 @inline
 def row_of(values: Span, index: int, padded: int) -> Span:
     return part(values, index * padded, padded)
 
 
-@inline
-def strip_squares(point: Span, width: int, strip: Span) -> Vector:
-    """Squared distances from a point to a strip of centres."""
-    even = odd = full(0.0, np.float32, STRIP)
-    for axis in range(0, width, 2):
-        one, other = (
-            load(strip, axis * STRIP, STRIP) - point[axis],
-            load(strip, (axis + 1) * STRIP, STRIP) - point[axis + 1],
-        )
-        even, odd = multiply_add(one, one, even), multiply_add(other, other, odd)
-    return even + odd
+@cache
+def strip_measurer(lanes: int) -> Callable[..., Vector]:
+    @inline
+    def add(so_far: Vector, point: Span, strip: Span, axis: int) -> Vector:
+        gaps = load(strip, axis * lanes, lanes) - point[axis]
+        return multiply_add(gaps, gaps, so_far)
+
+    @inline
+    def squares(point: Span, width: int, strip: Span) -> Vector:
+        """Squared distances from a point to a strip of centres."""
+        one = two = three = four = full(0.0, np.float32, lanes)
+        for axis in range(0, width, 4):
+            one, two = add(one, point, strip, axis), add(two, point, strip, axis + 1)
+            three, four = add(three, point, strip, axis + 2), add(four, point, strip, axis + 3)
+        return (one + two) + (three + four)
+
+    return squares
 
 
 @inline
@@ -111,68 +129,64 @@ def list_doubtful(centres: Centres, bounds: Bounds, start: int, stop: int, doubt
         for first in range(block, block + length, LANES):
             labels = convert(maximum(load(bounds.labels, first, LANES), 0), np.int64)
             upper = load(bounds.upper, first, LANES) + gather(centres.moved, labels, 0)
-            lower = load(bounds.lower, first, LANES) - centres.any_moved
+            lower = load(bounds.lower, first, LANES) - centres.any_moved[0]
             marks |= bits_at_most(lower - upper, 0.0) << first - block
         count = append_marked(doubtful, count, marks, block, length)
     return count
 
 
 @inline
-def rival_square(points: Points, index: int, least: float) -> float:
-    """A centre whose estimated square is above this is surely farther than one at ``least``."""
+def rival_reach(points: Points, error: Any, least: Any) -> Any:
+    """A centre estimated to be farther than this is surely farther than one at ``least``."""
     above = np.float32(1 + points.rounding)
-    reach = (math.sqrt(least) * above + points.errors[index] + points.errors[index]) * above * above
-    return reach * reach
+    return (least * above + error + error) * above * above
+
+
+@inline
+def upper_bound(points: Points, error: Any, distance: Any) -> Any:
+    return distance * np.float32(1 + points.rounding) + error
+
+
+@inline
+def lower_bound(points: Points, error: Any, distance: Any) -> Any:
+    return distance * np.float32(1 - points.rounding) - error
 
 
 @helper
 def choose_exactly(
     points: Points, centres: Centres, index: int, rivals: Span, least: float
 ) -> tuple[int, float]:
-    """The nearest of the listed centres, and its estimated square."""
-    place, distance = scratch(np.int64, 1), scratch(np.float64, LANES)
-    point, limit = row_of(points.values, index, points.padded), rival_square(points, index, least)
-    # These estimates are rounded differently, so the limit is widened once more.
-    place[0], winner, nearest, limit = index, -1, np.inf, rival_square(points, index, limit)
+    """The nearest of the listed centres, and its estimated distance."""
+    place, exact = scratch(np.int64, 1), scratch(np.float64, LANES)
+    point, error = row_of(points.values, index, points.padded), points.errors[index]
+    # These estimates are rounded differently, so the limit is widened twice.
+    limit = rival_reach(points, error, rival_reach(points, error, least))
+    place[0], winner, nearest = index, -1, np.inf
     for position in range(len(rivals)):
-        square = row_square(point, row_of(centres.values, rivals[position], points.padded))
-        if square <= limit:
-            measure(centres.ruler, centres.exact, rivals[position], place, distance)
-            if (
-                winner < 0
-                or distance[0] < nearest
-                or (distance[0] == nearest and rivals[position] < winner)
-            ):
-                winner, nearest, least = rivals[position], distance[0], square
+        rival = rivals[position]
+        distance = math.sqrt(row_square(point, row_of(centres.values, rival, points.padded)))
+        if distance <= limit:
+            measure(centres.ruler, centres.exact, rival, place, exact)
+            if winner < 0 or is_before(exact[0], rival, nearest, winner):
+                winner, nearest, least = rival, exact[0], distance
     return winner, least
 
 
 @inline
-def lower_bound(points: Points, index: int, square: float) -> float:
-    return math.sqrt(square) * np.float32(1 - points.rounding) - points.errors[index]
-
-
-@inline
 def record(
-    points: Points,
     centres: Centres,
     bounds: Bounds,
     index: int,
     winner: int,
-    square: float,
-    lower: float,
+    known: tuple[float, float],
     changes: Changes,
     changed: int,
 ) -> int:
-    """Store a point's label and bounds, and return the new number of changes."""
-    upper = math.sqrt(square) * (1 + points.rounding) + points.errors[index]
-    bounds.upper[index] = upper - centres.moved[winner] * STORED
-    bounds.lower[index] = (lower + centres.any_moved) * STORED
+    """Store a point's label and its (upper, lower) bounds. Returns the new number of changes."""
+    bounds.upper[index] = known[0] - centres.moved[winner] * STORED
+    bounds.lower[index] = (known[1] + centres.any_moved[0]) * STORED
     if winner == bounds.labels[index]:
         return changed
-    changes.points[changed], changes.labels[changed], bounds.labels[index] = (
-        index,
-        bounds.labels[index],
-        winner,
-    )
+    changes.points[changed], changes.labels[changed] = index, bounds.labels[index]
+    bounds.labels[index] = winner
     return changed + 1

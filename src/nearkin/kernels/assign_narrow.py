@@ -14,33 +14,39 @@ from nearkin.kernels.assign import (
     Centres,
     Changes,
     Points,
+    Room,
     choose_exactly,
     list_doubtful,
     lower_bound,
     record,
-    rival_square,
+    rival_reach,
     row_of,
-    strip_squares,
+    strip_measurer,
+    upper_bound,
 )
-from nearkin.kernels.machine.compiler import inline, kernel
+from nearkin.kernels.lists import append_marked
+from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
     Vector,
+    bits,
     bits_at_most,
-    count_bits,
     full,
+    gather,
     load,
+    lowest_bit,
     maximum,
     minimum,
     multiply_add,
-    prefetch,
     select,
-    set_lanes,
+    sqrt,
     store,
 )
+from nearkin.kernels.rows import batch_at, transpose
 
 _NEIGHBORHOOD = 2.5  # cluster radii; above 2, so that the centres left out give a useful bound
 _TOGETHER = 4
+_strip_squares = strip_measurer(STRIP)
 
 
 @inline
@@ -92,14 +98,11 @@ def _list_rivals(points: Points, centres: Centres, own: int, radius: float, riva
     centre, count, size = row_of(centres.values, own, points.padded), 0, points.padded * STRIP
     limit = min(radius * radius, FAR)
     for first in range(0, centres.size, STRIP):
-        marks = bits_at_most(
-            strip_squares(centre, points.width, part(centres.strips, first * points.padded, size)),
-            limit,
-        )
-        store(rivals, count, set_lanes(marks) + first)
-        count += count_bits(marks & 255)
-        store(rivals, count, set_lanes(marks >> LANES) + (first + LANES))
-        count += count_bits(marks >> LANES)
+        marks = (1 << min(centres.size - first, STRIP)) - 1
+        if radius < np.inf:
+            strip = part(centres.strips, first * points.padded, size)
+            marks &= bits_at_most(_strip_squares(centre, points.width, strip), limit)
+        count = append_marked(rivals, count, marks, first, STRIP)
     store(rivals, count, full(centres.size, np.int32, LANES))
     return (count + _TOGETHER - 1) // _TOGETHER * _TOGETHER
 
@@ -119,7 +122,18 @@ def _sort_by_label(labels: Span, doubtful: Span, ends: Span, order: Span) -> Non
         ends[label] += 1
 
 
-@kernel
+@inline
+def _lay_out(points: Points, batch: Span, upcoming: Span, strip: Span, errors: Span) -> None:
+    for half in range(0, STRIP, LANES):
+        members, later = batch_at(batch, half), batch_at(upcoming, half) * points.padded
+        columns = part(strip, half, len(strip) - half)
+        transpose(
+            points.values, members * points.padded, later, points.width + 3 & -4, columns, STRIP
+        )
+        store(errors, half, gather(points.errors, members, 0))
+
+
+@inline
 def assign_narrow(
     points: Points,
     centres: Centres,
@@ -128,24 +142,17 @@ def assign_narrow(
     stop: int,
     changes: Changes,
     by_cluster: bool,
-    room: Span,
-    strip: Span,
+    room: Room,
 ) -> int:
-    """Reassign a range of points, and return how many changed.
-
-    ``room`` is for two lists of the points and two of the centres.
-    """
-    firsts, seconds, winners = (
-        scratch(np.float32, STRIP),
-        scratch(np.float32, STRIP),
-        scratch(np.int32, STRIP),
-    )
-    size, padded = stop - start + LANES, points.padded
-    order, ends = part(room, 0, size), part(room, 2 * size, centres.size if by_cluster else 1)
-    rivals = part(room, 2 * size + centres.size, centres.size + 2 * STRIP)
+    """Reassign a range of points, and return how many changed."""
+    uppers, lowers = scratch(np.float32, STRIP), scratch(np.float32, STRIP)
+    nearests, winners = scratch(np.float32, STRIP), scratch(np.int32, STRIP)
+    size, places, slips = stop - start + LANES, room.places, scratch(np.float32, STRIP)
+    order, ends = part(places, 0, size), part(places, 2 * size, centres.size if by_cluster else 1)
+    rivals = part(places, 2 * size + centres.size, centres.size + 2 * STRIP)
     count = ends[0] = list_doubtful(centres, bounds, start, stop, order)
     if by_cluster:
-        doubtful, order = part(order, 0, count), part(room, size, size)
+        doubtful, order = part(order, 0, count), part(places, size, size)
         _sort_by_label(bounds.labels, doubtful, ends, order)
     first = changed = 0
     for cluster in range(len(ends)):
@@ -153,38 +160,35 @@ def assign_narrow(
             continue
         reach = error = np.float32(0)
         for position in range(first, ends[cluster] if by_cluster else first):
-            reach, error = (
-                max(reach, bounds.upper[order[position]] + centres.moved[cluster]),
-                max(error, points.errors[order[position]]),
-            )
+            reach = max(reach, bounds.upper[order[position]] + centres.moved[cluster])
+            error = max(error, points.errors[order[position]])
         radius = _NEIGHBORHOOD * reach + 8 * error if by_cluster else np.inf
         listed = part(rivals, 0, _list_rivals(points, centres, cluster, radius, rivals))
         beyond = radius * (1 - 4 * points.rounding) - 2 * error
         while first < ends[cluster]:
             batch = part(order, first, min(STRIP, ends[cluster] - first))
             first += len(batch)
-            for lane in range(len(batch)):
-                prefetch(points.values, order[min(first + lane, count - 1)] * padded)
-                point = row_of(points.values, batch[lane], padded)
-                for axis in range(points.width):
-                    strip[axis * STRIP + lane] = point[axis]
-            ranking = _nearest_two(strip, points.width, padded, centres.values, listed)
-            store(firsts, 0, ranking[0])
-            store(seconds, 0, ranking[1])
+            ahead = min(first, count - 1)
+            _lay_out(points, batch, part(order, ahead, count - ahead), room.values, slips)
+            ranking = _nearest_two(room.values, points.width, points.padded, centres.values, listed)
+            nearest, second, errors = sqrt(ranking[0]), sqrt(ranking[1]), load(slips, 0, STRIP)
+            is_close = second <= rival_reach(points, errors, nearest)
+            store(nearests, 0, nearest)
             store(winners, 0, ranking[2])
+            store(uppers, 0, upper_bound(points, errors, nearest))
+            store(lowers, 0, lower_bound(points, errors, select(is_close, nearest, second)))
+            close = bits(is_close) & (1 << len(batch)) - 1
+            while close:
+                lane, close = lowest_bit(close), close & close - 1
+                winners[lane], distance = choose_exactly(
+                    points, centres, batch[lane], listed, nearests[lane]
+                )
+                uppers[lane] = upper_bound(points, slips[lane], distance)
             for lane in range(len(batch)):
-                index, winner, square, second = (
-                    batch[lane],
-                    np.int64(winners[lane]),
-                    firsts[lane],
-                    seconds[lane],
-                )
-                if second <= rival_square(points, index, square):
-                    winner, square = choose_exactly(points, centres, index, listed, square)
-                    second = firsts[lane]
-                unlisted = beyond - (bounds.upper[index] + centres.moved[cluster])
-                lower = min(lower_bound(points, index, second), unlisted if by_cluster else np.inf)
-                changed = record(
-                    points, centres, bounds, index, winner, square, lower, changes, changed
-                )
+                index, lower = batch[lane], lowers[lane]
+                if by_cluster:
+                    unlisted = beyond - (bounds.upper[index] + centres.moved[cluster])
+                    lower = min(lower, np.float32(unlisted))
+                known = (uppers[lane], lower)
+                changed = record(centres, bounds, index, winners[lane], known, changes, changed)
     return changed

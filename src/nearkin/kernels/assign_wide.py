@@ -10,15 +10,18 @@ from nearkin.kernels.assign import (
     Centres,
     Changes,
     Points,
+    Room,
     choose_exactly,
     list_doubtful,
+    lower_bound,
     record,
-    rival_square,
+    rival_reach,
     row_of,
     row_square,
+    upper_bound,
 )
 from nearkin.kernels.lists import MARKS, append_marked
-from nearkin.kernels.machine.compiler import inline, kernel
+from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
     Vector,
@@ -48,9 +51,9 @@ def _add_square(so_far: Vector, values: Vector, centre: Span, first: int) -> Vec
 
 
 @inline
-def _measure_listed(point: Span, centres: Span, rivals: Span, count: int, squares: Span) -> None:
+def _measure_listed(point: Span, centres: Span, rivals: Span, squares: Span) -> None:
     """Four centres share each load of the point."""
-    padded, start = len(point), 0
+    padded, count, start = len(point), len(rivals), 0
     while start + _TOGETHER <= count:
         one, two = (
             row_of(centres, rivals[start], padded),
@@ -78,7 +81,21 @@ def _measure_listed(point: Span, centres: Span, rivals: Span, count: int, square
         squares[position] = row_square(point, row_of(centres, rivals[position], padded))
 
 
-@kernel
+@inline
+def _list_rivals(centres: Centres, lower: Span, reach: float, rivals: Span) -> int:
+    """After the point's own centre, those whose bounds are within reach."""
+    count = 1
+    for block in range(0, len(lower), MARKS):
+        length, marks = min(MARKS, len(lower) - block), 0
+        for first in range(block, block + length, LANES):
+            left = load(lower, first, LANES) - load(centres.moved, first, LANES)
+            marks |= bits_at_most(left, reach) << first - block
+        if marks:
+            count = append_marked(rivals, count, marks, block, length)
+    return count
+
+
+@inline
 def assign_wide(
     points: Points,
     centres: Centres,
@@ -86,73 +103,55 @@ def assign_wide(
     start: int,
     stop: int,
     changes: Changes,
-    room: Span,
-    squares: Span,
+    by_cluster: bool,
+    room: Room,
 ) -> int:
     """Reassign a range of points, padded to pairs of vectors; return how many changed."""
     size, padded, slots = stop - start + LANES, points.padded, len(centres.moved)
-    doubtful, rivals, found = (
-        part(room, 0, size),
-        part(room, size, slots + 2 * LANES),
-        scratch(np.float32, LANES),
-    )
+    doubtful, rivals = part(room.places, 0, size), part(room.places, size, slots + 2 * LANES)
+    squares, found = room.values, scratch(np.float32, LANES)
     doubts, changed = list_doubtful(centres, bounds, start, stop, doubtful), 0
     for position in range(doubts):
         index, ahead = doubtful[position], doubtful[min(position + 1, doubts - 1)]
         point, lower = row_of(points.values, index, padded), row_of(bounds.each_lower, index, slots)
         for axis in range(0, min(padded, 16 * _LINE), _LINE):
             prefetch(points.values, ahead * padded + axis)
+        for first in range(0, slots, _LINE):
+            prefetch(bounds.each_lower, ahead * slots + first)
         own = rivals[0] = max(bounds.labels[index], 0)
-        squares[0], lower[own], count = (
-            row_square(point, row_of(centres.values, own, padded)),
-            FAR,
-            1,
+        squares[0], lower[own] = row_square(point, row_of(centres.values, own, padded)), FAR
+        error = points.errors[index]
+        count = _list_rivals(
+            centres, lower, upper_bound(points, error, np.sqrt(squares[0])), rivals
         )
-        reach = np.sqrt(squares[0]) * (1 + points.rounding) + points.errors[index]
-        for block in range(0, slots, MARKS):
-            length, marks = min(MARKS, slots - block), 0
-            for first in range(block, block + length, LANES):
-                prefetch(bounds.each_lower, ahead * slots + first)
-                left = load(lower, first, LANES) - load(centres.moved, first, LANES)
-                marks |= bits_at_most(left, reach) << first - block
-            if marks:
-                count = append_marked(rivals, count, marks, block, length)
         _measure_listed(
-            point,
-            centres.values,
-            part(rivals, 1, count - 1),
-            count - 1,
-            part(squares, 1, count - 1),
+            point, centres.values, part(rivals, 1, count - 1), part(squares, 1, count - 1)
         )
         store(squares, count, full(FAR, np.float32, LANES))
         least = load(squares, 0, LANES)
         for first in range(LANES, count, LANES):
             least = minimum(least, load(squares, first, LANES))
-        square = smallest(least)
-        limit, close, winner = rival_square(points, index, square), 0, 0
+        distance = np.sqrt(smallest(least))
+        limit, close, winner = rival_reach(points, error, distance), 0, 0
         for first in range(0, count, LANES):
-            some = load(squares, first, LANES)
-            marks = bits_at_most(some, limit)
-            close, winner = (
-                close + count_bits(marks),
-                winner + (first + lowest_bit(marks | 256)) * (marks != 0),
-            )
-            store(found, 0, sqrt(some) * (1 - points.rounding) - points.errors[index])
+            distances = sqrt(load(squares, first, LANES))
+            marks = bits_at_most(distances, limit)
+            close += count_bits(marks)
+            winner += (first + lowest_bit(marks | 256)) * (marks != 0)
+            store(found, 0, lower_bound(points, error, distances))
             for lane in range(min(LANES, count - first)):
-                lower[rivals[first + lane]] = (
-                    found[lane] + centres.moved[rivals[first + lane]]
-                ) * STORED
+                rival = rivals[first + lane]
+                lower[rival] = (found[lane] + centres.moved[rival]) * STORED
         if close > 1:
-            winner, square = choose_exactly(points, centres, index, part(rivals, 0, count), square)
+            winner, distance = choose_exactly(
+                points, centres, index, part(rivals, 0, count), distance
+            )
         else:
             winner = rivals[winner]
-        lower[winner], others = (
-            FAR,
-            full(FAR, np.float32, LANES),
-        )  # its own is measured whenever it matters
+        lower[winner] = FAR  # its own is measured whenever it matters
+        others = full(FAR, np.float32, LANES)
         for first in range(0, slots, LANES):
             others = minimum(others, load(lower, first, LANES) - load(centres.moved, first, LANES))
-        changed = record(
-            points, centres, bounds, index, winner, square, smallest(others), changes, changed
-        )
+        known = (upper_bound(points, error, distance), smallest(others))
+        changed = record(centres, bounds, index, winner, known, changes, changed)
     return changed

@@ -1,24 +1,21 @@
-"""Sums over clusters: their means, their spread, k-means++ potentials and silhouettes."""
+"""Sums over clusters: their means, their spread and silhouettes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.assign import LANES, STRIP, Points, row_square, strip_squares
+from nearkin.kernels.assign import LANES, Changes, row_of
 from nearkin.kernels.encode import ERROR_FLOOR, FLOAT32_ERROR
-from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import auto_vectorised, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, scratch
+from nearkin.kernels.machine.spans import Span, part, per_line
 from nearkin.kernels.machine.vectors import (
-    bits_below,
     convert,
     full,
     lane_numbers,
     load,
-    maximum,
     multiply_add,
+    prefetch,
     select,
-    smallest,
     sqrt,
     store,
     total,
@@ -26,13 +23,26 @@ from nearkin.kernels.machine.vectors import (
 from nearkin.kernels.tree import LEAF_LANES, Tree
 from nearkin.kernels.tree_bounds import leaf_keys
 
-SEEDING_BLOCK = 1024  # sums are taken per block, so that they do not depend on the threads
-_LISTED = SEEDING_BLOCK + LANES
+_SUMMED_LANES = 4
+_CACHED_VALUES = 2048
+
+
+class Sums(NamedTuple):
+    """Each cluster's weighted sum of rows, with the weight last, as ``high + low``.
+
+    ``low`` collects each addition's rounding error, so a row that leaves a cluster leaves no trace.
+    """
+
+    rows: Span
+    weights: Span
+    high: Span
+    low: Span
+    members: Span  # int64, of those with any weight
 
 
 @auto_vectorised
 def centre_rows(rows: Span, centre: Span, scale: float, values: Span, errors: Span) -> None:
-    """Write (row − centre) × scale into zeroed, padded float32 rows, with a bound on the rounding.
+    """Write (row − centre) × scale into padded float32 rows, with a bound on the rounding.
 
     A centre is at most as far out as a point plus their distance, so its own error is at most the
     point's plus a share of that distance. The bound is doubled for that.
@@ -40,6 +50,8 @@ def centre_rows(rows: Span, centre: Span, scale: float, values: Span, errors: Sp
     width, padded = len(centre), len(values) // len(errors)
     for index in range(len(errors)):
         row, point = part(rows, index * width, width), part(values, index * padded, padded)
+        store(point, padded - LANES, full(0.0, np.float32, LANES))
+        store(point, max(padded - 2 * LANES, 0), full(0.0, np.float32, LANES))
         for axis in range(width):
             point[axis] = (row[axis] - centre[axis]) * scale
         squares = full(0.0, np.float32, LANES)
@@ -48,46 +60,50 @@ def centre_rows(rows: Span, centre: Span, scale: float, values: Span, errors: Sp
         errors[index] = 2 * (np.sqrt(total(squares)) * FLOAT32_ERROR + ERROR_FLOOR)
 
 
-@auto_vectorised
-def move_rows(
-    rows: Span,
-    weights: Span,
-    moved: Span,
-    old: Span,
-    new: Span,
-    mine: Span,
-    sums: Span,
-    lost: Span,
-    members: Span,
-) -> None:
-    """Take each moved row from its old cluster's sum and add it to its new one's, for ``mine``.
-
-    ``lost`` collects each addition's rounding error, so a row that leaves a cluster leaves no
-    trace.
-    A sum's last entry is the weight. An old cluster of -1 is none.
-    """
-    size = len(sums) // len(mine)
-    for index in range(2 * len(moved)):
-        row, is_leaving = moved[index >> 1], index & 1
-        cluster = old[index >> 1] if is_leaving else new[index >> 1]
-        if cluster < 0 or not mine[cluster]:
-            continue
-        weight = -weights[row] if is_leaving else weights[row]
-        values = part(rows, row * (size - 1), size - 1)
-        high, low = part(sums, cluster * size, size), part(lost, cluster * size, size)
-        for axis in range(size - 1):
-            _add_exactly(high, low, axis, weight * values[axis])
-        _add_exactly(high, low, size - 1, weight)
-        members[cluster] += (weight > 0) - (weight < 0)
+@inline
+def _exact_sum(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
+    after = high + term
+    taken = after - high
+    return after, low + ((high - (after - taken)) + (term - taken))
 
 
 @inline
-def _add_exactly(high: Span, low: Span, index: int, term: float) -> None:
-    before = high[index]
-    after = before + term
-    taken = after - before
-    high[index] = after
-    low[index] += (before - (after - taken)) + (term - taken)
+def _add_row(sums: Sums, row: int, cluster: int, weight: float, width: int) -> None:
+    values, whole = part(sums.rows, row * width, width), width & -_SUMMED_LANES
+    high, low = row_of(sums.high, cluster, width + 1), row_of(sums.low, cluster, width + 1)
+    for first in range(0, whole, _SUMMED_LANES):
+        terms = convert(load(values, first, _SUMMED_LANES), np.float64) * weight
+        both = _exact_sum(load(high, first, _SUMMED_LANES), load(low, first, _SUMMED_LANES), terms)
+        store(high, first, both[0])
+        store(low, first, both[1])
+    for axis in range(whole, width):
+        high[axis], low[axis] = _exact_sum(high[axis], low[axis], values[axis] * weight)
+    high[width], low[width] = _exact_sum(high[width], low[width], weight)
+    sums.members[cluster] += (weight > 0) - (weight < 0)
+    for axis in range(0 if sums.members[cluster] else width + 1):
+        high[axis] = low[axis] = 0.0
+
+
+@inline
+def move_rows(sums: Sums, changes: Changes, labels: Span, own: tuple[int, int]) -> None:
+    """Move changed rows between the sums, for the clusters in the range ``own``."""
+    width, count = len(sums.high) // len(sums.members) - 1, len(changes.points)
+    for index in range(count):
+        row, ahead = changes.points[index], changes.points[min(index + 2, count - 1)]
+        for axis in range(0, min(width, 256), per_line(sums.rows)):
+            prefetch(sums.rows, ahead * width + axis)
+        cluster, weight = labels[row], sums.weights[row]
+        for _ in range(2):
+            if own[0] <= cluster < own[1]:
+                _add_row(sums, row, cluster, weight, width)
+            cluster, weight = changes.labels[index], -weight
+
+
+@kernel
+def add_rows(sums: Sums, labels: Span, start: int, stop: int) -> None:
+    width = len(sums.high) // len(sums.members) - 1
+    for row in range(start, stop):
+        _add_row(sums, row, labels[row], sums.weights[row], width)
 
 
 @kernel
@@ -106,97 +122,21 @@ def squares_to_own(rows: Span, labels: Span, centres: Span, squares: Span) -> No
         squares[index] = square + total(sums) if whole else square
 
 
-class Seeding(NamedTuple):
-    weights: Span
-    nearest: Span  # float32: the squared distance to the nearest centre so far
-    owners: Span  # int32: that centre
-    helped: Span  # uint16: a bit for each candidate that is nearer
-    potentials: Span  # float64 per block: the sum of weight × nearest
-
-
-@kernel
-def try_candidates(
-    points: Points, seeding: Seeding, strip: Span, apart: Span, first_block: int, gains: Span
-) -> None:
-    """Write, per block, by how much each candidate in the strip would lower the potential.
-
-    ``apart`` has each centre's squared distance to the nearest candidate, quartered. A candidate
-    twice as far from a point's centre as the point is cannot be nearer.
-    """
-    listed = scratch(np.int32, _LISTED)
-    for block in range(len(gains) // STRIP):
-        start, count = (first_block + block) * SEEDING_BLOCK, 0
-        stop = min(start + SEEDING_BLOCK, len(seeding.nearest))
-        for first in range(start, stop, MARKS):
-            length, marks = min(MARKS, stop - first), 0
-            for index in range(first, first + length):
-                marks |= (apart[seeding.owners[index]] < seeding.nearest[index]) << index - first
-                seeding.helped[index] = 0
-            count = append_marked(listed, count, marks, first, length)
-        sums = full(0.0, np.float32, STRIP)
-        for position in range(count):
-            index = listed[position]
-            squares = strip_squares(
-                part(points.values, index * points.padded, points.padded), points.width, strip
-            )
-            seeding.helped[index] = bits_below(squares, seeding.nearest[index])
-            sums = multiply_add(
-                maximum(seeding.nearest[index] - squares, 0.0), seeding.weights[index], sums
-            )
-        store(gains, block * STRIP, sums)
-
-
-@kernel
-def adopt(points: Points, seeding: Seeding, row: int, bit: int, number: int, blocks: Span) -> None:
-    """Make ``row`` a centre for the points whose ``helped`` has the bit, in the listed blocks."""
-    centre = part(points.values, row * points.padded, points.padded)
-    for position in range(len(blocks)):
-        start, potential = blocks[position] * SEEDING_BLOCK, 0.0
-        for index in range(start, min(start + SEEDING_BLOCK, len(seeding.nearest))):
-            if seeding.helped[index] & bit:
-                seeding.nearest[index] = row_square(
-                    part(points.values, index * points.padded, points.padded), centre
-                )
-                seeding.owners[index] = number
-            potential += seeding.weights[index] * seeding.nearest[index]
-        seeding.potentials[blocks[position]] = potential
-
-
-@kernel
-def pick_rows(seeding: Seeding, shares: Span, rows: Span) -> None:
-    """The row at each share of the way through the potential."""
-    whole = 0.0
-    for block in range(len(seeding.potentials)):
-        whole += seeding.potentials[block]
-    for trial in range(len(shares)):
-        left, block = shares[trial] * whole, 0
-        while block + 1 < len(seeding.potentials) and seeding.potentials[block] < left:
-            left, block = left - seeding.potentials[block], block + 1
-        row = block * SEEDING_BLOCK
-        while row + 1 < len(seeding.nearest) and seeding.weights[row] * seeding.nearest[row] < left:
-            left, row = left - seeding.weights[row] * seeding.nearest[row], row + 1
-        rows[trial] = row
-
-
 _squares = leaf_keys("l2")
 
 
 @kernel
 def summed_distances(columns: Tree, ends: Span, points: Span, sums: Span) -> None:
-    """For each point, its total distance to each stretch of the columns' rows."""
-    for index in range(len(points) // columns.width):
-        point, start = part(points, index * columns.width, columns.width), 0
-        for stretch in range(len(ends)):
-            so_far = 0.0
-            for first in range(start, ends[stretch], LEAF_LANES):
-                is_inside = lane_numbers(np.float64, LEAF_LANES) < ends[stretch] - first
-                so_far += total(select(is_inside, sqrt(_squares(columns, first, point)), 0.0))
-            sums[index * len(ends) + stretch], start = so_far, ends[stretch]
-
-
-@kernel
-def least_squares(points: Points, rows: Span, strip: Span, least: Span) -> None:
-    """Each listed row's squared distance to the nearest in a strip."""
-    for index in range(len(rows)):
-        point = part(points.values, rows[index] * points.padded, points.padded)
-        least[index] = smallest(strip_squares(point, points.width, strip))
+    """For each stretch of the columns' rows, add its distances to each point."""
+    width, start = columns.width, 0
+    cached = (_CACHED_VALUES // (width * LEAF_LANES) + 1) * LEAF_LANES
+    for stretch in range(len(ends)):
+        for block in range(start, ends[stretch], cached):
+            stop = min(block + cached, ends[stretch])
+            for index in range(len(points) // width):
+                point, so_far = part(points, index * width, width), 0.0
+                for first in range(block, stop, LEAF_LANES):
+                    is_inside = lane_numbers(np.float64, LEAF_LANES) < stop - first
+                    so_far += total(select(is_inside, sqrt(_squares(columns, first, point)), 0.0))
+                sums[stretch * (len(points) // width) + index] += so_far
+        start = ends[stretch]

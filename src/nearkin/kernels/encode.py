@@ -88,7 +88,7 @@ def centre_points(
     ahead = BATCH * max(_FETCHED_VALUES // (width + 16), 1)
     for first in range(0, len(known) // 3, BATCH):
         starts, upcoming = batch_at(places, first) * width, batch_at(places, first + ahead) * width
-        transpose(points, starts, upcoming, width, batch)
+        transpose(points, starts, upcoming, width, batch, BATCH)
         target, squares = (first & -FLOAT_LANES) * width + (first & BATCH), lanes(0.0)
         scaling = _unit_scaling(batch, width, form) if form else (squares, squares, squares)
         for axis in range(width):
@@ -209,7 +209,7 @@ def unit_rows(rows: Span, width: int, form: int, room: Span, units: Span) -> Non
     found = scratch(np.float64, BATCH)
     for first in range(0, count, BATCH):
         starts = minimum(lane_numbers(np.int64, BATCH) + first, count - 1) * width
-        transpose(rows, starts, starts, width, batch)
+        transpose(rows, starts, starts, width, batch, BATCH)
         scaling = _unit_scaling(batch, width, form)
         for axis in range(width):
             store(found, 0, _scaled(batch, axis, scaling))

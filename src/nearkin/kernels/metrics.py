@@ -381,7 +381,7 @@ def dense_measure(name: str, dtype: type) -> Kernel:
             starts = batch_at(places, first) * rows.row_step
             if rows.column_step == 1:
                 upcoming = batch_at(places, first + BATCH) * rows.row_step
-                transpose(values, starts, upcoming, ruler.width, batch)
+                transpose(values, starts, upcoming, ruler.width, batch, BATCH)
             else:
                 for axis in range(ruler.width):
                     store(batch, axis * BATCH, gather(values, starts, axis * rows.column_step))

@@ -53,8 +53,10 @@ def batch_at(places: Span, first: int) -> Vector:
 
 
 @inline
-def transpose(values: Span, starts: Vector, upcoming: Vector, width: int, columns: Span) -> None:
-    """Lay a batch of rows out column by column, while the memory fetches the upcoming batch."""
+def transpose(
+    values: Span, starts: Vector, upcoming: Vector, width: int, columns: Span, step: int
+) -> None:
+    """Lay a batch of rows out in columns ``step`` apart, while the upcoming batch is fetched."""
     ahead, whole = scratch(np.int64, BATCH), width & -4
     store(ahead, 0, upcoming)
     line = per_line(values)
@@ -63,11 +65,15 @@ def transpose(values: Span, starts: Vector, upcoming: Vector, width: int, column
             prefetch(values, ahead[lane] + first)
             prefetch(values, ahead[lane + 1] + first)
         for axis in range(first, min(first + line, whole), 4):
-            store(columns, axis * BATCH, gather_four(values, starts, axis))
+            one, two, three, four = gather_four(values, starts, axis)
+            store(columns, axis * step, one)
+            store(columns, (axis + 1) * step, two)
+            store(columns, (axis + 2) * step, three)
+            store(columns, (axis + 3) * step, four)
     for lane in range(BATCH):
         prefetch(values, ahead[lane] + width - 1)
     for axis in range(whole, width):
-        store(columns, axis * BATCH, gather(values, starts, axis))
+        store(columns, axis * step, gather(values, starts, axis))
 
 
 @kernel

@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nearkin.estimating import Estimator
 from nearkin.kernels.votes import Ballots
 from nearkin.learn import graphs, vote
 from nearkin.search import metrics
-from nearkin.search.checks import Array, is_finite
+from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import Index, split
 from nearkin.search.planner import ALGORITHMS
@@ -29,13 +30,6 @@ SEARCH_CONSTRAINTS: dict[str, Any] = {
 K_CONSTRAINT = {"n_neighbors": [Interval(Integral, 1, None, closed="left"), None]}
 RADIUS_CONSTRAINT = {"radius": [Interval(Real, 0, None, closed="both"), None]}
 NO_TARGET = "no_validation"
-
-
-def is_plain(X: Any) -> bool:
-    """Whether scikit-learn's validation, which takes longer than a small search, would pass it."""
-    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype.char not in "fd" or not X.size:
-        return False
-    return is_finite(X)
 
 
 def check_fitted(estimator: Any, attribute: str) -> None:
@@ -67,7 +61,7 @@ def _named(metric: Any) -> tuple[str, dict[str, Any]]:
     return name, params.get(name, {})
 
 
-class NeighborsBase(MultiOutputMixin, BaseEstimator):
+class NeighborsBase(MultiOutputMixin, Estimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = SEARCH_CONSTRAINTS
 
     def _set_search(
@@ -91,15 +85,10 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
     def _validated(self, X: Any, y: Any = NO_TARGET, reset: bool = False) -> Any:
         has_target = y is not NO_TARGET
-        if is_plain(X) and "feature_names_in_" not in vars(self):
-            is_known = reset or X.shape[1] == self.n_features_in_
-            if is_known and (
-                not has_target
-                or (type(y) is np.ndarray and y.shape == (len(X),) and y.dtype.kind in "biuU")
-            ):
-                if reset:
-                    self.n_features_in_: int = X.shape[1]
-                return (X, y) if has_target else X
+        is_simple = not has_target or (type(y) is np.ndarray and y.dtype.kind in "biuU")
+        if is_simple and self._takes_as_is(X, reset) and (not has_target or y.shape == (len(X),)):
+            self.n_features_in_: int = X.shape[1]
+            return (X, y) if has_target else X
         if self.metric == "precomputed":
             graphs.check_graph_format(X)
         options: dict[str, Any] = {"multi_output": True} if has_target else {}

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearkin.kernels.waiting import linger
+from nearkin.kernels.waiting import HAS_WAITED, IS_OVER, linger
 
 # A long task is a generator that yields about every 100 ms, so that it can be stopped.
 Task = Callable[[], Iterator[None] | None]
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 # Waking a thread costs about as much as this many processor cycles of work.
 CYCLES_PER_THREAD = 250_000
 _MOST_THREADS = 1024
+_NAP = 1e-4  # seconds
 
 
 class _Crew:
@@ -126,6 +128,19 @@ def run(tasks: Sequence[Task], threads: int) -> None:
         errors.append(error)
     if errors:
         raise errors[0]
+
+
+def follow_schedule(new_worker: Callable[[], Callable[[], int]], threads: int) -> None:
+    """On each thread, call a kernel that follows a shared schedule until that is over."""
+
+    def work() -> Iterator[None]:
+        proceed = new_worker()
+        while (outcome := proceed()) != IS_OVER:
+            if outcome == HAS_WAITED:  # perhaps for a thread that has no core
+                time.sleep(_NAP)
+            yield
+
+    run([work] * threads, threads)
 
 
 def map_threads(

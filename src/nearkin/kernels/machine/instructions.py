@@ -64,13 +64,44 @@ def byte_products(typer: Any, unsigned_pair: Any, signed_pairs: Any) -> Any:
 
 
 @intrinsic
-def pause_and_read(typer: Any, span: Any) -> Any:
-    """Read a span's first element as another thread may have left it, in a waiting loop."""
+def pause(typer: Any) -> Any:
+    """Tell the processor that this loop only waits."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if processor()[0].startswith("x86_64"):
             call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
-        first = element_pointer(context, builder, span, args[0], ir.IntType(64)(0))
-        return builder.load_atomic(first, "monotonic", 8)
+        return context.get_dummy_value()
 
-    return types.int64(span), generate
+    return types.none(), generate
+
+
+# On int64 elements that threads share. What a thread wrote before it changed one, a thread that has
+# read the change can see.
+
+
+@intrinsic
+def read_shared(typer: Any, span: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(element_pointer(context, builder, span, *args), "seq_cst", 8)
+
+    return types.int64(span, types.int64), generate
+
+
+@intrinsic
+def add_shared(typer: Any, span: Any, index: Any, amount: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = element_pointer(context, builder, span, *args[:2])
+        return builder.atomic_rmw("add", pointer, args[2], "seq_cst")
+
+    return types.int64(span, types.int64, types.int64), generate
+
+
+@intrinsic
+def swap_shared(typer: Any, span: Any, index: Any, old: Any, new: Any) -> Any:
+    """Write ``new`` if the element is still ``old``, and say whether it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = element_pointer(context, builder, span, *args[:2])
+        return builder.extract_value(builder.cmpxchg(pointer, *args[2:], "seq_cst"), 1)
+
+    return types.boolean(span, types.int64, types.int64, types.int64), generate

@@ -259,7 +259,7 @@ def gather(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
 
 @intrinsic
 def gather_four(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
-    """``gather`` for eight starts at four consecutive offsets, end to end, in far fewer steps."""
+    """``gather`` for eight starts at four consecutive offsets, in far fewer steps."""
     four = VectorType(span.dtype, 4)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -273,14 +273,13 @@ def gather_four(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
 
         # Each half of these is transposed as a 4 x 4 matrix.
         a, b, c, d = (shuffle(builder, row(lane), row(lane + 4), range(8)) for lane in range(4))
-        halves = []
+        columns = []
         for picks in ((0, 8, 1, 9), (2, 10, 3, 11)):
             pair = mixed(a, b, picks), mixed(c, d, picks)
-            columns = mixed(*pair, (0, 1, 8, 9)), mixed(*pair, (2, 3, 10, 11))
-            halves.append(shuffle(builder, *columns, range(16)))
-        return shuffle(builder, halves[0], halves[1], range(32))
+            columns += mixed(*pair, (0, 1, 8, 9)), mixed(*pair, (2, 3, 10, 11))
+        return context.make_tuple(builder, signature.return_type, columns)
 
-    return VectorType(span.dtype, 32)(span, starts, types.int64), generate
+    return types.UniTuple(VectorType(span.dtype, 8), 4)(span, starts, types.int64), generate
 
 
 @intrinsic
