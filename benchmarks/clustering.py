@@ -3,10 +3,12 @@
 from collections import Counter
 from functools import partial
 from importlib import import_module
+from itertools import product
 
 import numpy as np
 import sklearn.cluster
 import sklearn.metrics
+from scipy.spatial.distance import cdist
 
 import nearkin
 from benchmarks import data, peers
@@ -97,6 +99,24 @@ def default_fit(source, clusters):
     )
 
 
+def applied(method, source, clusters):
+    X = load(source)
+    ours = nearkin.KMeans(clusters, max_iter=2, random_state=0).fit(X)
+    theirs = sklearn.cluster.KMeans(clusters, init=ours.cluster_centers_, max_iter=1).fit(X)
+    theirs.cluster_centers_ = ours.cluster_centers_
+
+    def check(found):
+        distances = cdist(X[::97], ours.cluster_centers_)
+        expected = distances.argmin(axis=1) if method == "predict" else distances
+        np.testing.assert_allclose(found[::97], expected, 1e-6)
+
+    contenders = {
+        name: Contender(partial(getattr(model, method), X))
+        for name, model in ((OURS, ours), ("scikit-learn", theirs))
+    }
+    return Case(f"{len(X):,} × {X.shape[1]}, K = {clusters}", contenders, check)
+
+
 def scikit_learn_scores(X):
     """The costly parts only: the other scores follow from the inertias."""
     for k in range(1, 11):
@@ -128,6 +148,11 @@ def workloads():
         yield f"kmeans/lloyd/{label(source)}/K{clusters}", partial(iterations, source, clusters)
     for source, clusters in [SHAPES[index] for index in (0, 4, 5, 6, 9, 11)]:
         yield f"kmeans/fit/{label(source)}/K{clusters}", partial(default_fit, source, clusters)
+    for method, (source, clusters) in product(
+        ("predict", "transform"), [SHAPES[i] for i in (0, 6, 9, 11)]
+    ):
+        name = f"kmeans/{method}/{label(source)}/K{clusters}"
+        yield name, partial(applied, method, source, clusters)
     for source in (("clustered", 2000, 5), "pendigits"):
         yield f"kmeans/choose/{label(source)}", partial(choosing, source)
 

@@ -14,16 +14,17 @@ _accepted: set[tuple[Any, ...]] = set()
 
 
 @cache
-def _parameter_names(kind: type[BaseEstimator]) -> list[str]:
+def _parameter_names(kind: Any) -> list[str]:
     return kind._get_param_names()
 
 
 class Estimator(BaseEstimator):
     def _validate_params(self) -> None:
         """Checking takes longer than a small fit, so accepted sets of simple values are kept."""
-        values = [getattr(self, name) for name in _parameter_names(type(self))]
+        kind: Any = type(self)
+        values = [getattr(self, name) for name in _parameter_names(kind)]
         kinds = list(map(type, values))
-        key = (type(self), *kinds, *values) if _SIMPLE.issuperset(kinds) else None
+        key = (kind, *kinds, *values) if _SIMPLE.issuperset(kinds) else None
         if key not in _accepted:
             super()._validate_params()
             if key and len(_accepted) < _MOST_REMEMBERED:

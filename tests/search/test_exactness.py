@@ -35,6 +35,7 @@ def draw(seed, kind, dtype=None):
     values = make_data(rng, kind, rows + queries, rng.choice(COLUMNS))
     X, Q = values[:rows].astype(dtype or rng.choice([np.float32, np.float64])), values[rows:]
     Q[::3] = X[rng.integers(rows, size=len(Q[::3]))]
+    Q = Q.astype(X.dtype) if rng.random() < 0.5 else Q
     return rng, X, Q, int(min(rng.choice([1, 2, 5, 17, 150, 2000]), rows))
 
 
@@ -73,8 +74,10 @@ def test_extreme_magnitudes_match_the_unfiltered_function(engine, metric, seed, 
     assert_within(index, Q, matrix, answer[0][:, -1])
 
 
-@pytest.mark.parametrize("engine", ["float32", "int8", "axes"])
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "inner_product"])
+@pytest.mark.parametrize("engine", ["auto", "float32", "int8", "axes"])
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "manhattan", "cosine", "correlation", "inner_product"]
+)
 @pytest.mark.parametrize("columns", [2, 64, 200, 1100])
 def test_filters_at_the_edge_of_their_bounds(rng, engine, metric, columns):
     """Rows along one line make Cauchy-Schwarz and the triangle inequality tight. Equal magnitudes
@@ -131,6 +134,18 @@ def test_sparse_rows_give_the_dense_answer(metric, params, seed, size, is_whole)
     assert_nearest(answer, matrix, k)
     assert_within(index, Q, matrix, answer[0][:, -1])
     np.testing.assert_array_equal(pairwise_distances(csr_array(Q), X, metric, **params), matrix)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_k_may_exceed_what_any_one_batch_of_rows_has_left(rng, engine):
+    X = rng.random((24, 2))
+    index, matrix = make_index(X[:20], engine), plain_distances(X, X, "euclidean")
+    index.add(X[20:])
+    assert_nearest(index.query(X, 24), matrix, 24)
+    assert_nearest(index.query(X[:1], 24), matrix[:1], 24)
+    index.remove([3, 4])
+    matrix[:, [3, 4]] = np.inf
+    assert_nearest(index.query(X, 22), matrix, 22)
 
 
 @pytest.mark.parametrize("engine", ["auto", "ball_tree", "int8", "sparse"])

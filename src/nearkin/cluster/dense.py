@@ -57,9 +57,10 @@ class DenseRows:
         unit = LANES * (1 + (self.width >= _LEAST_WIDE))
         padded, scale = -(-self.width // unit) * unit, float(power_of_two_scale(reach))
         values, errors = aligned((self.count, padded), np.float32), np.empty(self.count, np.float32)
+        centre = np.concatenate([origin, np.zeros(padded - self.width)])
 
         def fill(block: slice) -> None:
-            clusters.centre_rows(self.rows[block], origin, scale, values[block], errors[block])
+            clusters.centre_rows(self.rows[block], centre, scale, values[block], errors[block])
 
         self._each(fill, self.width + 30)
         rounding = (self.width + 32) * 2.0**-23
@@ -101,7 +102,8 @@ class DenseRows:
         blocks, trials = -(-self.count // seeding.BLOCK), min(shares.shape[1], STRIP)
         lanes, size = LANES if trials <= LANES else STRIP, blocks * seeding.BLOCK
         state = seeding.Seeding(
-            *np.zeros((2, size), np.float32),
+            np.zeros(size, np.float32),
+            np.zeros(size, np.float32),
             np.zeros(size, np.int32),
             np.zeros(size, np.int16),
             np.empty(blocks),
@@ -157,7 +159,7 @@ class DenseRun:
             rulers.as_rows(self._exact),
         )
         labels, sides = np.full(rows + LANES, -1, np.int32), np.zeros((2, rows + LANES), np.float32)
-        self._bounds = Bounds(labels, *sides, _zeros(rows * self._is_wide, slots))
+        self._bounds = Bounds(labels, sides[0], sides[1], _zeros(rows * self._is_wide, slots))
         self.labels, self._sums = labels[:rows], data.new_sums(count, weights)
         self._changes, self._row_cycles = (
             Changes(*np.empty((2, rows), np.int32)),

@@ -61,31 +61,28 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         )
         return self
 
-    def _assigned(self, X: Matrix) -> tuple[lloyd.Data, Array, Array]:
-        centres = np.ascontiguousarray(self.cluster_centers_, np.float64)
-        data = lloyd.prepare(X, self.n_jobs, centres)
-        return data, lloyd.nearest_centres(data, centres), centres
+    @property
+    def _centres(self) -> Array:
+        return np.ascontiguousarray(self.cluster_centers_, np.float64)
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre; of equally near ones, the first."""
-        return self._assigned(self._rows(X, reset=False))[1]
+        return lloyd.predict(self._rows(X, reset=False), self._centres, self.n_jobs)
 
     def transform(self, X: Any) -> Array:
         """Each row's distance to each centre."""
         X = self._rows(X, reset=False)
         if is_sparse(X):
-            pieces = lloyd.SparseRows(X, self.n_jobs).estimates(
-                self.cluster_centers_.astype(np.float64)
-            )
+            pieces = lloyd.SparseRows(X, self.n_jobs).estimates(self._centres)
             return np.sqrt(np.concatenate([squares for _, squares, _ in pieces]), dtype=X.dtype)
-        return pairwise_distances(X, self.cluster_centers_, n_jobs=self.n_jobs).astype(
-            X.dtype, copy=False
-        )
+        return pairwise_distances(X, self._centres, n_jobs=self.n_jobs).astype(X.dtype, copy=False)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of ``X``, negated."""
         X = self._rows(X, reset=False)
-        return -lloyd.inertia(*self._assigned(X), checked_weights(sample_weight, X))
+        data = lloyd.prepare(X, self.n_jobs, centres := self._centres)
+        labels = lloyd.nearest_centres(data, centres)
+        return -lloyd.inertia(data, labels, centres, checked_weights(sample_weight, X))
 
 
 class KMeans(CentreModel):

@@ -11,8 +11,11 @@ from nearkin.cluster.rounds import Outlier, converge
 from nearkin.cluster.sparse import SparseRows
 from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.copying import by_rows
+from nearkin.search.index import Index
 
 Data = DenseRows | SparseRows
+
+_LEAST_INDEXED, _LEAST_INDEXED_VALUES = 64, 8192  # of centres
 
 
 class Clustering(NamedTuple):
@@ -67,6 +70,17 @@ def lloyd(
 def inertia(data: Data, labels: Array, centres: Array, weights: Array) -> float:
     squares = data.squares_to_own(labels, centres)
     return float(np.multiply(squares, weights, out=squares).sum())
+
+
+def predict(rows: Matrix, centres: Array, n_jobs: int | None) -> Array:
+    """``nearest_centres`` for rows that are assigned only once."""
+    if (
+        not is_sparse(rows)
+        and len(centres) >= _LEAST_INDEXED
+        and centres.size >= _LEAST_INDEXED_VALUES
+    ):
+        return Index(centres, n_jobs=n_jobs).query(rows)[1][:, 0].astype(np.int32)
+    return nearest_centres(prepare(rows, n_jobs, centres), centres)
 
 
 def nearest_centres(data: Data, centres: Array) -> Array:

@@ -87,7 +87,8 @@ def combine(answers: list[Answer]) -> Answer:
         return reduce(_merge, answers)
     dtypes = (np.float64, np.int64, np.result_type(*(answer.targets for answer in answers)))
     shapes = [(len(ids), *part.shape[1:]) for part in answers[0][1:]]
-    parts, is_filled = list(map(np.empty, shapes, dtypes)), np.zeros(len(ids), bool)
+    parts = [np.empty(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    is_filled = np.zeros(len(ids), bool)
     for answer in answers:
         places = ids.searchsorted(answer.ids)
         again = np.flatnonzero(is_filled[places])

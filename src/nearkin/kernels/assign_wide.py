@@ -114,7 +114,7 @@ def assign_wide(
     for position in range(doubts):
         index, ahead = doubtful[position], doubtful[min(position + 1, doubts - 1)]
         point, lower = row_of(points.values, index, padded), row_of(bounds.each_lower, index, slots)
-        for axis in range(0, min(padded, 16 * _LINE), _LINE):
+        for axis in range(0, min(padded, 64 * _LINE), _LINE):
             prefetch(points.values, ahead * padded + axis)
         for first in range(0, slots, _LINE):
             prefetch(bounds.each_lower, ahead * slots + first)

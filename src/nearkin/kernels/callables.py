@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, types
+from numba import carray, njit, types
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 
-from nearkin.kernels.machine.compiler import Kernel, kernel
+from nearkin.kernels.machine.compiler import Kernel, inline, kernel
 from nearkin.kernels.machine.spans import Span, pointer_to, view
-from nearkin.kernels.rows import Rows, Ruler, dense_query
+from nearkin.kernels.rows import Rows, Ruler, dense_query, one_by_one
 
 NOT_A_NUMBER = "metric returned NaN; a distance must be a number"
 
@@ -40,12 +40,15 @@ def _call_c(typer: Any, address: Any, arguments: Any) -> Any:
     return types.int64(types.int64, arguments), generate
 
 
-@kernel
-def python_measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
+@inline
+def _call_back(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
     """The ruler's one parameter holds the bits of a ``Callback``'s address."""
     address = view(ruler.params, np.int64)[0]
     if _call_c(address, (query, pointer_to(places), pointer_to(distances), len(places))):
         raise CallbackError
+
+
+python_measure = kernel(one_by_one(_call_back))
 
 
 def compiled_measure(function: Callable[..., float], extra: tuple[Any, ...], dtype: type) -> Kernel:
@@ -64,4 +67,4 @@ def compiled_measure(function: Callable[..., float], extra: tuple[Any, ...], dty
             if np.isnan(distances[index]):
                 raise ValueError(NOT_A_NUMBER)
 
-    return Kernel(measure, runs_users_code=True, pipeline=Compiler)
+    return Kernel(one_by_one(njit(measure)), runs_users_code=True, pipeline=Compiler)

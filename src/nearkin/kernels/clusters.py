@@ -6,8 +6,8 @@ import numpy as np
 
 from nearkin.kernels.assign import LANES, Changes, row_of
 from nearkin.kernels.encode import ERROR_FLOOR, FLOAT32_ERROR
-from nearkin.kernels.machine.compiler import auto_vectorised, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, per_line
+from nearkin.kernels.machine.compiler import inline, kernel
+from nearkin.kernels.machine.spans import Span, part, per_line, scratch, view
 from nearkin.kernels.machine.vectors import (
     convert,
     full,
@@ -24,6 +24,7 @@ from nearkin.kernels.tree import LEAF_LANES, Tree
 from nearkin.kernels.tree_bounds import leaf_keys
 
 _SUMMED_LANES = 4
+_TWO_ERRORS, _TWO_FLOORS = np.float32(2 * FLOAT32_ERROR), np.float32(2 * ERROR_FLOOR)
 _CACHED_VALUES = 2048
 
 
@@ -40,24 +41,31 @@ class Sums(NamedTuple):
     members: Span  # int64, of those with any weight
 
 
-@auto_vectorised
+@kernel
 def centre_rows(rows: Span, centre: Span, scale: float, values: Span, errors: Span) -> None:
-    """Write (row − centre) × scale into padded float32 rows, with a bound on the rounding.
+    """Write (row − centre) × scale as float32, padded as the centre is, and a bound on the error.
 
     A centre is at most as far out as a point plus their distance, so its own error is at most the
     point's plus a share of that distance. The bound is doubled for that.
     """
-    width, padded = len(centre), len(values) // len(errors)
+    width, padded = len(rows) // len(errors), len(centre)
+    last = view(scratch(np.float64, LANES), rows)
     for index in range(len(errors)):
-        row, point = part(rows, index * width, width), part(values, index * padded, padded)
-        store(point, padded - LANES, full(0.0, np.float32, LANES))
-        store(point, max(padded - 2 * LANES, 0), full(0.0, np.float32, LANES))
-        for axis in range(width):
-            point[axis] = (row[axis] - centre[axis]) * scale
         squares = full(0.0, np.float32, LANES)
         for first in range(0, padded, LANES):
-            squares = multiply_add(load(point, first, LANES), load(point, first, LANES), squares)
-        errors[index] = 2 * (np.sqrt(total(squares)) * FLOAT32_ERROR + ERROR_FLOOR)
+            source, start = rows, index * width + first
+            if start + LANES > len(rows):
+                for lane in range(width - first):
+                    last[lane] = rows[start + lane]
+                source, start = last, 0
+            some = (
+                convert(load(source, start, LANES), np.float64) - load(centre, first, LANES)
+            ) * scale
+            is_inside = lane_numbers(np.int32, LANES) < width - first
+            point = select(is_inside, convert(some, np.float32), 0.0)
+            store(values, index * padded + first, point)
+            squares = multiply_add(point, point, squares)
+        errors[index] = np.sqrt(total(squares)) * _TWO_ERRORS + _TWO_FLOORS
 
 
 @inline

@@ -25,7 +25,7 @@ from nearkin.kernels.machine.vectors import (
     store,
 )
 from nearkin.kernels.metrics import HUGE, TINY, out_of_range
-from nearkin.kernels.rows import BATCH, Rows, Ruler, dense_query, estimate, measure
+from nearkin.kernels.rows import BATCH, Asking, Rows, Ruler, dense_query, estimate, measure
 from nearkin.kernels.sorting import (
     LANES,
     Pairs,
@@ -44,6 +44,7 @@ LINEAR, ROOT, CHORD, UNBOUNDED = range(4)
 MOST_OFFERED = 32  # between two looks at the trigger
 _PATIENCE = 24  # candidates beyond k that a pool gathers before it settles
 _LEAST_TELLING = 1e-140  # a number that differs from a larger one does so by a square above 0
+_KEY_ROUNDING = 2.0**-11  # about the most that a filter takes off a key for its own arithmetic
 _FALSE_ALARMS = 200
 NO_ROW = np.iinfo(np.int64).max
 
@@ -119,9 +120,12 @@ def pool_capacity(k: int) -> int:
     return 3 * k + _FALSE_ALARMS + MOST_OFFERED + LANES
 
 
-def new_pools(count: int, k: int) -> Pools:
-    shape = (count + 2, pool_capacity(k))
-    return Pools(np.empty(count, POOL), np.empty(shape), np.empty(shape, np.int64), shape[1])
+def new_pools(count: int, k: int, memory: Span | None = None) -> Pools:
+    """In ``memory``, if that is given and has enough float64."""
+    size = (count + 2) * pool_capacity(k)
+    memory = np.empty(2 * size) if memory is None or len(memory) < 2 * size else memory
+    items = memory[size : 2 * size].view(np.int64)
+    return Pools(np.empty(count, POOL), memory[:size], items, pool_capacity(k))
 
 
 @inline
@@ -284,7 +288,7 @@ def _measure(job: Job, pool: Any, places: Span, pairs: Pairs) -> int:
     found = pairs_part(pairs, pool.settled, count + BATCH)
     is_screened = ruler.estimator != 0 and pool.bound < np.inf and job.ask.k > 0
     if is_screened:
-        estimate(ruler, queries, pool.query, places, found.keys)
+        estimate(ruler, queries, Asking(pool.query, pool.query + 1, 0), places, found.keys)
     count = 0
     for index in range(len(places)):
         if not is_screened or found.keys[index] <= pool.bound:
@@ -343,7 +347,8 @@ def trim(pools: Pools, slot: int, rank: int, allowance: float) -> bool:
     if pool.settled or not allowance < np.inf:
         return False
     if pool.count >= rank:
-        pool.limit = min(pool.limit, key_at_rank(pairs.keys, pool.count, rank) + allowance)
+        key = key_at_rank(pairs.keys, pool.count, rank)
+        pool.limit = min(pool.limit, key + abs(key) * _KEY_ROUNDING + allowance)
     count = 0
     for first in range(0, pool.count, LANES):
         marks = bits_at_most(load(pairs.keys, first, LANES), pool.limit)

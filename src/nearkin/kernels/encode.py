@@ -31,7 +31,15 @@ from nearkin.kernels.metrics import TINY, Batch, column, lanes
 from nearkin.kernels.norms import add_square, keep_largest
 from nearkin.kernels.rows import BATCH, batch_at, transpose
 from nearkin.kernels.scan import BASE, INFLATION, ROW_ERROR, ROW_UNIT
-from nearkin.kernels.tiles import BYTE_LANES, CHUNK, CHUNK_STEPS, FLOAT_LANES, GROUP, LARGEST_CODE
+from nearkin.kernels.tiles import (
+    BYTE_LANES,
+    CHUNK,
+    CHUNK_STEPS,
+    FLOAT_LANES,
+    GROUP,
+    LARGEST_CODE,
+    LARGEST_EVEN_CODE,
+)
 
 AS_GIVEN, UNITS, CENTRED_UNITS = range(3)
 UNIT, SQUARE, ERROR = range(3)
@@ -132,6 +140,12 @@ def _units_for(strip: Span, width: int) -> Vector:
     return maximum(maximum(widest / LARGEST_CODE, sqrt(longest) / _LARGEST_CHUNK_NORM), ERROR_FLOOR)
 
 
+@inline
+def _as_pairs(low: Vector, high: Vector, raised: int) -> Vector:
+    low, high = convert(low, np.int32) + raised, convert(high, np.int32) + raised
+    return narrow_zipped(low & 255 | high * 256)
+
+
 @kernel
 def quantise(strips: Span, width: int, shift: int, raised: int, known: Span, codes: Span) -> None:
     """Turn float32 strips into byte strips, with codes ``raised``, and update what is known."""
@@ -148,8 +162,7 @@ def quantise(strips: Span, width: int, shift: int, raised: int, known: Span, cod
                 one, other = _axis(strip, axis) * per_unit, _axis(strip, axis + 1) * per_unit
                 low, high = (one + _ROUNDER) - _ROUNDER, (other + _ROUNDER) - _ROUNDER
                 one, other, place = one - low, other - high, place + BYTE_LANES
-                pairs = convert(low, np.int32) + raised & 255
-                store(codes, place, narrow_zipped(pairs | (convert(high, np.int32) + raised) * 256))
+                store(codes, place, _as_pairs(low, high, raised))
                 sums += low + high
                 squares += multiply_add(low, low, high * high)
                 residuals += multiply_add(one, one, other * other)
@@ -161,6 +174,36 @@ def quantise(strips: Span, width: int, shift: int, raised: int, known: Span, cod
         lost += sqrt(lengths) * FLOAT32_ERROR + ERROR_FLOOR
         store(_list(known, UNIT), first, unit)
         store(_list(known, SQUARE), first, convert(squares, np.float64) * unit * unit)
+        store(_list(known, ERROR), first, load(_list(known, ERROR), first, FLOAT_LANES) + lost)
+
+
+@inline
+def _clipped_code(values: Vector) -> Vector:
+    return (minimum(maximum(values, -LARGEST_EVEN_CODE), LARGEST_EVEN_CODE) + _ROUNDER) - _ROUNDER
+
+
+@kernel
+def quantise_evenly(strips: Span, width: int, shift: int, known: Span, codes: Span) -> None:
+    """``quantise`` for the Manhattan norm: every unit is 1, and SQUARE is the sum of the codes."""
+    count = len(known) // 3
+    for first in range(0, count, FLOAT_LANES):
+        strip, sums, residuals = (
+            part(strips, first * width, FLOAT_LANES * width),
+            _zeros(),
+            _zeros(),
+        )
+        place = (first & -BYTE_LANES) * (len(codes) // count) + (first & FLOAT_LANES)
+        for axis in range(0, width, 2):
+            if axis % CHUNK == 0:
+                store(codes, place, full((1 << shift) - 1, np.int16, FLOAT_LANES))
+                place += BYTE_LANES
+            one, other = _axis(strip, axis), _axis(strip, axis + 1)
+            low, high = _clipped_code(one), _clipped_code(other)
+            store(codes, place, _as_pairs(low, high, 0))
+            sums, place = sums + (low + high), place + BYTE_LANES
+            residuals += abs(one - low) + abs(other - high)
+        lost = convert(residuals, np.float64) * (1 + (width + 8) * FLOAT32_ERROR)
+        store(_list(known, SQUARE), first, convert(sums, np.float64))
         store(_list(known, ERROR), first, load(_list(known, ERROR), first, FLOAT_LANES) + lost)
 
 
@@ -177,26 +220,31 @@ def regroup(strips: Span, steps: int, width: int, count: int, groups: Span) -> N
             groups[target + step * GROUP] = strips[source + lane + step * width] * twice
 
 
-@kernel
-def strip_facts(
-    known: Span, width: int, unit: float, shrink: float, least: float, facts: Span
-) -> None:
-    """The rows' side of the scan's test, for strips ``width`` lanes wide.
+class Terms(NamedTuple):
+    """How what is known of a row enters the scan's test."""
 
-    A ``shrink`` of 0 is for a linear bound. Errors are at least ``least`` times the row's length.
-    """
+    unit: float  # of a tile's values
+    of_square: float  # in the base
+    of_squared_error: float  # likewise
+    least_error: float  # as a share of the row's length
+
+
+@kernel
+def strip_facts(known: Span, width: int, terms: Terms, facts: Span) -> None:
+    """The rows' side of the scan's test, for strips ``width`` lanes wide."""
     for first in range(0, len(known) // 3, BATCH):
         squares = load(_list(known, SQUARE), first, BATCH)
         errors = load(_list(known, ERROR), first, BATCH)
-        errors = maximum((sqrt(squares) + errors) * least, errors) * INFLATION
-        errors = convert(convert(errors, np.float32), np.float64)
-        bases = squares * shrink - errors * errors if shrink else lanes(0.0)
+        if terms.least_error:
+            errors = maximum((sqrt(squares) + errors) * terms.least_error, errors)
+        errors = convert(convert(errors * INFLATION, np.float32), np.float64)
+        bases = squares * terms.of_square + errors * errors * terms.of_squared_error
         bases, errors = (
             select(errors < np.inf, bases, -np.inf),
             select(errors < np.inf, errors, 0.0),
         )
         start = first * 3 - (first & width - 1) * 2
-        units = load(_list(known, UNIT), first, BATCH) * unit
+        units = load(_list(known, UNIT), first, BATCH) * terms.unit
         store(facts, start + BASE * width, convert(bases, np.float32))
         store(facts, start + ROW_ERROR * width, convert(errors, np.float32))
         store(facts, start + ROW_UNIT * width, convert(units, np.float32))

@@ -26,7 +26,7 @@ from nearkin.kernels.machine.vectors import (
 )
 from nearkin.kernels.metrics import HUGE, TINY
 from nearkin.kernels.norms import add_magnitude
-from nearkin.kernels.rows import Rows, Ruler, dense_query
+from nearkin.kernels.rows import Rows, Ruler, dense_query, one_by_one
 
 LEAST_WIDTH = _LANES = 16
 _LOWERED = 1 - 2.0**-28
@@ -114,7 +114,7 @@ def dense_estimate(name: str, dtype: type) -> Kernel:
     line, needs_square = 64 // item_size, step is _add_products
     sums_of = _summer(step, line)
 
-    @kernel
+    @inline
     def estimate(ruler: Ruler, queries: Rows, query: int, places: Span, bounds: Span) -> None:
         values, point, width = (
             view(ruler.rows.values, dtype),
@@ -131,4 +131,4 @@ def dense_estimate(name: str, dtype: type) -> Kernel:
             first, second = sums_of(part(values, places[index] * width, width), point, upcoming)
             bounds[index] = bound(first, second, square, width)
 
-    return estimate
+    return kernel(one_by_one(estimate))

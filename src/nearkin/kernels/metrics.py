@@ -30,7 +30,7 @@ from nearkin.kernels.machine.vectors import (
     store,
 )
 from nearkin.kernels.norms import add_magnitude, add_mismatch, add_square, keep_largest
-from nearkin.kernels.rows import BATCH, Rows, Ruler, batch_at, dense_query, transpose
+from nearkin.kernels.rows import BATCH, Asking, Rows, Ruler, batch_at, dense_query, transpose
 
 Formula = Callable[..., Vector]
 
@@ -374,8 +374,8 @@ def dense_measure(name: str, dtype: type) -> Kernel:
     formula = FORMULAS[name]
 
     @kernel
-    def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
-        rows, point = ruler.rows, dense_query(queries, query)
+    def measure(ruler: Ruler, queries: Rows, asking: Asking, places: Span, distances: Span) -> None:
+        rows, point = ruler.rows, dense_query(queries, asking.start)
         values, batch = view(rows.values, dtype), view(from_line_start(queries.room), dtype)
         for first in range(0, len(places), BATCH):
             starts = batch_at(places, first) * rows.row_step
@@ -385,6 +385,10 @@ def dense_measure(name: str, dtype: type) -> Kernel:
             else:
                 for axis in range(ruler.width):
                     store(batch, axis * BATCH, gather(values, starts, axis * rows.column_step))
-            store(distances, first, formula(batch, point, ruler.params))
+            for query in range(asking.start, asking.stop):
+                if asking.stop - asking.start > 1:
+                    point = dense_query(queries, query)
+                place = (query - asking.start) * asking.stride + first
+                store(distances, place, formula(batch, point, ruler.params))
 
     return measure

@@ -1,5 +1,6 @@
 """How kernels are handed rows, and the exact distance between them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,9 @@ from nearkin.kernels.machine.vectors import (
 
 # Exact functions work on this many rows at once.
 BATCH = 8
-_BLOCK = 16 * BATCH
+TILE_ROWS, TILE_QUERIES = 32, 32  # to measure in one call
+TILE_SIZE = TILE_ROWS * TILE_QUERIES
+_BLOCK = 128
 
 
 class Rows(NamedTuple):
@@ -43,6 +46,14 @@ class Ruler(NamedTuple):
     rows: Rows
     width: int
     params: Span  # float64
+
+
+class Asking(NamedTuple):
+    """A range of queries, and how far apart their lists of distances are."""
+
+    start: int
+    stop: int
+    stride: int
 
 
 @inline
@@ -110,25 +121,40 @@ def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Sp
 
     ``distances`` needs room for whole batches.
     """
-    call(ruler.address, (ruler, queries, query, places, distances))
+    call(ruler.address, (ruler, queries, Asking(query, query + 1, 0), places, distances))
 
 
 @inline
-def estimate(ruler: Ruler, queries: Rows, query: int, places: Span, bounds: Span) -> None:
-    """``measure``, or lower bounds if the ruler has a quicker way to those."""
-    call(ruler.estimator or ruler.address, (ruler, queries, query, places, bounds))
+def estimate(ruler: Ruler, queries: Rows, asking: Asking, places: Span, bounds: Span) -> None:
+    """``measure`` for several queries, or lower bounds if the ruler has a quicker way to those."""
+    call(ruler.estimator or ruler.address, (ruler, queries, asking, places, bounds))
+
+
+def one_by_one(measure_one: Callable[..., None]) -> Callable[..., None]:
+    """The function behind ``measure``, from a helper that takes a single query."""
+
+    def each(ruler: Ruler, queries: Rows, asking: Asking, places: Span, distances: Span) -> None:
+        for query in range(asking.start, asking.stop):
+            first = (query - asking.start) * asking.stride
+            measure_one(ruler, queries, query, places, part(distances, first, len(places)))
+
+    return each
 
 
 @kernel
 def measure_all(ruler: Ruler, queries: Rows, start: int, stop: int, matrix: Span) -> None:
-    """Fill ``matrix`` with the distances from a range of queries to every stored row."""
+    """Fill ``matrix`` from a range of queries and every stored row. The ruler has no estimator."""
     count = len(matrix) // (stop - start)
-    places, distances = scratch(np.int64, _BLOCK), scratch(np.float64, _BLOCK)
-    for first in range(0, count, _BLOCK):
-        size = min(_BLOCK, count - first)
-        for index in range(size):
-            places[index] = first + index
-        for query in range(start, stop):
-            measure(ruler, queries, query, part(places, 0, size), distances)
-            for index in range(size):
-                matrix[(query - start) * count + first + index] = distances[index]
+    places, distances = scratch(np.int64, TILE_ROWS), scratch(np.float64, TILE_SIZE)
+    for group in range(start, stop, TILE_QUERIES):
+        asking = Asking(group, min(group + TILE_QUERIES, stop), TILE_ROWS)
+        for first in range(0, count, TILE_ROWS):
+            size = min(TILE_ROWS, count - first)
+            store(places, 0, lane_numbers(np.int64, TILE_ROWS) + first)
+            estimate(ruler, queries, asking, part(places, 0, size), distances)
+            for query in range(group, asking.stop):
+                source, target = (query - group) * TILE_ROWS, (query - start) * count + first
+                for index in range(0, size & -BATCH, BATCH):
+                    store(matrix, target + index, load(distances, source + index, BATCH))
+                for index in range(size & -BATCH, size):
+                    matrix[target + index] = distances[source + index]

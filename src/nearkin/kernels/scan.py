@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.collect import (
-    MOST_OFFERED,
     Job,
     Pools,
     be_patient,
@@ -50,7 +49,7 @@ from nearkin.kernels.machine.vectors import (
     store,
     widen_unzipped,
 )
-from nearkin.kernels.rows import estimate
+from nearkin.kernels.rows import TILE_QUERIES, TILE_ROWS, TILE_SIZE, Asking, estimate
 from nearkin.kernels.sorting import key_at_rank
 from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES, GROUP, byte_tile, float_tile
 
@@ -159,7 +158,7 @@ def _widened(values: Vector) -> Vector:
 
 @cache
 def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
-    tile, lanes = (byte_tile, BYTE_LANES) if in_bytes else (float_tile(norm), FLOAT_LANES)
+    tile, lanes = (byte_tile(norm), BYTE_LANES) if in_bytes else (float_tile(norm), FLOAT_LANES)
     as_floats, dtype = (_widened, np.int16) if in_bytes else (_as_is, np.float32)
     is_euclidean, size = norm == "l2", GROUP * lanes
 
@@ -204,7 +203,7 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         return scores_of(values, facts, probe, load(facts, BASE * lanes, lanes))
 
     @inline
-    def promising_score(run: Run, strips: int, probe: Any, rank: int) -> float:
+    def promising_score(run: Run, strips: int, probe: Any, rank: int) -> Any:
         """A score that about ``rank`` rows reach, from the best in each lane."""
         least, room = full(np.inf, np.float32, lanes), scratch(np.float64, _LANE_ROOM)
         for strip in range(strips):
@@ -303,23 +302,28 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
 
 @kernel
 def exact_scan(job: Job, pools: Pools, start: int, stop: int) -> None:
-    """Measure or estimate a range of places for each pool's query, with no tiles."""
-    places, distances = scratch(np.int64, MOST_OFFERED), scratch(np.float64, MOST_OFFERED)
-    block_rows = max(_BLOCK_BYTES // (8 * MOST_OFFERED * job.source.ruler.width), 1) * MOST_OFFERED
+    """Measure or estimate a range of places for the pools' queries, which are consecutive."""
+    places, keys = scratch(np.int64, TILE_ROWS), scratch(np.float64, TILE_SIZE)
+    ruler, slots, leader = job.source.ruler, len(pools.states), pools.states[0].query
+    block_rows = max(_BLOCK_BYTES // (8 * TILE_ROWS * ruler.width), 1) * TILE_ROWS
     for block in range(start, stop, block_rows):
-        for slot in range(len(pools.states)):
-            pool = pools.states[slot]
-            for first in range(block, min(block + block_rows, stop), MOST_OFFERED):
-                count = min(MOST_OFFERED, stop - first)
-                store(places, 0, lane_numbers(np.int64, MOST_OFFERED) + first)
-                batch = part(places, 0, count)
-                estimate(job.source.ruler, job.ask.queries, pool.query, batch, distances)
-                marks = bits_at_most(load(distances, 0, MOST_OFFERED), pool.worst) & (
-                    (1 << count) - 1
-                )
-                offer_marked(pools, slot, marks, distances, first)
-                if pool.count >= pool.trigger:
-                    settle(job, pools, slot, job.ask.k)
+        for group in range(0, slots, TILE_QUERIES):
+            members = min(TILE_QUERIES, slots - group)
+            asking = Asking(leader + group, leader + group + members, TILE_ROWS)
+            for first in range(block, min(block + block_rows, stop), TILE_ROWS):
+                count = min(TILE_ROWS, stop - first)
+                store(places, 0, lane_numbers(np.int64, TILE_ROWS) + first)
+                estimate(ruler, job.ask.queries, asking, part(places, 0, count), keys)
+                for member in range(members):
+                    pool, own = (
+                        pools.states[group + member],
+                        part(keys, member * TILE_ROWS, TILE_ROWS),
+                    )
+                    marks = bits_at_most(load(own, 0, TILE_ROWS), pool.worst) & (1 << count) - 1
+                    if marks:
+                        offer_marked(pools, group + member, marks, own, first)
+                        if pool.count >= pool.trigger:
+                            settle(job, pools, group + member, job.ask.k)
 
 
 @kernel

@@ -172,6 +172,8 @@ def _distribute(source: Pairs, count: int, target: Pairs, ends: Span) -> None:
 def key_at_rank(keys: Span, count: int, rank: int) -> float:
     """A little above the ``rank``-th smallest key, by bisection. It uses the spare room."""
     low, high = _key_range(keys, count)
+    if rank == 1:
+        return low
     store(keys, count, full(np.inf, np.float64, LANES))
     for _ in range(_BISECTIONS):
         middle, below = 0.5 * low + 0.5 * high, 0

@@ -19,7 +19,7 @@ from nearkin.kernels.machine.compiler import Kernel, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import bits, full, load, select, smallest, store
 from nearkin.kernels.metrics import FORMULAS, lanes
-from nearkin.kernels.rows import BATCH, Rows, Ruler
+from nearkin.kernels.rows import BATCH, Rows, Ruler, one_by_one
 
 # A column that is zero in both rows adds nothing to these, so leaving it out changes no bit.
 SPARSE_FORMULAS = frozenset(
@@ -43,7 +43,7 @@ def sparse_measure(name: str, dtype: type) -> Kernel:
     """The kernel behind ``rows.measure``: the dense formula, on the columns that either uses."""
     formula = FORMULAS[name]
 
-    @kernel
+    @inline
     def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
         rows, most = ruler.rows, len(queries.room) // (BATCH + 1)
         values, query_values = view(rows.values, dtype), view(queries.values, np.float64)
@@ -61,7 +61,7 @@ def sparse_measure(name: str, dtype: type) -> Kernel:
                 width += 1
             distances[index] = smallest(formula(batch, part(point, 0, width), ruler.params))
 
-    return measure
+    return kernel(one_by_one(measure))
 
 
 class Postings(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.kernels.machine.compiler import inline
-from nearkin.kernels.machine.instructions import byte_products
+from nearkin.kernels.machine.instructions import byte_minima, byte_products
 from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import Vector, full, load, multiply_add
 from nearkin.kernels.norms import STEPS
@@ -25,6 +25,7 @@ CHUNK_STEPS = 1 + CHUNK // 2
 MOST_BYTE_WIDTH = 256 * CHUNK
 # Query codes are raised by this much to be unsigned; 2 * 180 * 90 cannot saturate int16.
 LARGEST_CODE = 90
+LARGEST_EVEN_CODE = 127  # for minima
 
 
 @inline
@@ -35,6 +36,11 @@ def _add_product(so_far: Vector, rows: Vector, query: float) -> Vector:
 @inline
 def _add_byte_products(so_far: Vector, rows: Vector, query: int) -> Vector:
     return so_far + byte_products(query, rows)
+
+
+@inline
+def _add_byte_minima(so_far: Vector, rows: Vector, query: int) -> Vector:
+    return so_far + byte_minima(query, rows)
 
 
 def _group_sums(accumulate: Callable[..., Vector], lanes: int) -> Callable[..., Any]:
@@ -81,34 +87,38 @@ def float_tile(norm: str) -> Callable[..., Any]:
     return tile
 
 
-_byte_sums = _group_sums(_add_byte_products, BYTE_LANES)
-
-
 def chunk_shift(width: int) -> int:
     """Halving each chunk's sum this often makes room for them all in int16."""
     return (-(-width // CHUNK) - 1).bit_length()
 
 
-@inline
-def byte_tile(strip: Span, group: Span, steps: int, shift: int) -> Any:
-    """Products of codes, in units of 2 ** shift, rounded up.
+@cache
+def byte_tile(norm: str) -> Callable[..., Any]:
+    """Sums over the codes, in units of 2 ** shift, rounded up: of minima for "l1", else products.
 
-    The int16 sums may wrap on the way. Each chunk of codes has a norm of at most 180, so by
-    Cauchy-Schwarz its true sum is within 180² < 2¹⁵ − 256, and the wrapped sum ends up equal to it.
-    The correction takes away what raising the query's codes added, and makes the shift round up.
+    The int16 sums of products may wrap on the way. Each chunk of codes has a norm of at most 180,
+    so by Cauchy-Schwarz its true sum is within 180² < 2¹⁵ − 256, and the wrapped sum ends up equal
+    to it. The correction takes away what raising the query's codes added, and makes the shift round
+    up.
     """
-    zero = full(0, np.int16, BYTE_LANES)
-    totals = (zero, zero, zero, zero, zero)
-    start = 0
-    while start < steps:
-        correction = load(strip, start * BYTE_LANES, BYTE_LANES)
-        sums = _byte_sums(strip, group, start + 1, min(start + CHUNK_STEPS, steps), correction)
-        totals = (
-            totals[0] + (sums[0] >> shift),
-            totals[1] + (sums[1] >> shift),
-            totals[2] + (sums[2] >> shift),
-            totals[3] + (sums[3] >> shift),
-            totals[4] + (sums[4] >> shift),
-        )
-        start += CHUNK_STEPS
-    return totals
+    sums_of = _group_sums(_add_byte_minima if norm == "l1" else _add_byte_products, BYTE_LANES)
+
+    @inline
+    def tile(strip: Span, group: Span, steps: int, shift: int) -> Any:
+        zero = full(0, np.int16, BYTE_LANES)
+        totals = (zero, zero, zero, zero, zero)
+        start = 0
+        while start < steps:
+            correction = load(strip, start * BYTE_LANES, BYTE_LANES)
+            sums = sums_of(strip, group, start + 1, min(start + CHUNK_STEPS, steps), correction)
+            totals = (
+                totals[0] + (sums[0] >> shift),
+                totals[1] + (sums[1] >> shift),
+                totals[2] + (sums[2] >> shift),
+                totals[3] + (sums[3] >> shift),
+                totals[4] + (sums[4] >> shift),
+            )
+            start += CHUNK_STEPS
+        return totals
+
+    return tile

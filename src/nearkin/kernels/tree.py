@@ -19,7 +19,6 @@ START, STOP, CHILD, FIRST_ROW = range(4)
 LEAF, EQUAL_LEAF = -1, -2
 # A leaf is read this many points at a time; columns have as much room past their end.
 LEAF_LANES = 32
-MOST_LEVELS = 128
 LEAST_FETCHED_WIDTH = 6  # with fewer columns, the processor looks far enough ahead by itself
 
 

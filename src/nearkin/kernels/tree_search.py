@@ -1,7 +1,7 @@
 """The traversal of every tree, for every norm and collector.
 
 With a limit in hand, from a radius or guessed from the queries before, a **sweep** lists the leaves
-within it. With no limit, or too many leaves within it, a **descent** finds the limit as it goes.
+within it. With no limit, or too many leaves within it, a **descent** finds its own.
 """
 
 import math
@@ -33,7 +33,6 @@ from nearkin.kernels.tree import (
     Tree,
 )
 from nearkin.kernels.tree_bounds import ball_gaps, box_gaps, box_to_box_gaps, leaf_keys, pivot_gaps
-from nearkin.kernels.tree_descent import descender
 from nearkin.kernels.tree_frontier import explorer
 from nearkin.kernels.tree_leaves import leaf_reader
 from nearkin.kernels.tree_sweep import (
@@ -74,7 +73,7 @@ def tree_search(shape: str, norm: str) -> Kernel:
     else:
         gaps_to, keys_of = (box_gaps if shape == "box" else ball_gaps)(norm), leaf_keys(norm)
     sweep, read = sweeper(gaps_to), leaf_reader(keys_of)
-    descend = (descender if shape == "pivot" or norm == "max" else explorer)(gaps_to, read)
+    descend = explorer(gaps_to, read)
     fill, pick = shortlister(box_to_box_gaps(norm)), picker(box_gaps(norm))
 
     @kernel
@@ -127,7 +126,7 @@ def tree_search(shape: str, norm: str) -> Kernel:
                     steps += read(tree, job, pools, point, part(leaves, 0, count))
                 else:
                     steps += descend(tree, job, pools, point, room)
-                if pool.count >= k or pool.limit != guess:
+                if pool.count >= k or pool.limit != guess or guess == np.inf:
                     settle(job, pools, 0, k)
                     if close(job, pools, 0):
                         break

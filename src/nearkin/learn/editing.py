@@ -8,15 +8,19 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from nearkin.kernels import condensing
+from nearkin.kernels.rows import BATCH
+from nearkin.kernels.sorting import Pairs
 from nearkin.learn import vote
 from nearkin.learn.base import SEARCH_CONSTRAINTS, NeighborsBase
 from nearkin.learn.targets import Labels, label_columns
+from nearkin.search import metrics, rulers
 from nearkin.search.checks import Array, is_sparse
 from nearkin.search.index import Index
-from nearkin.search.pairwise import pairwise_distances
-from nearkin.search.threads import blocks
+from nearkin.search.metrics import Metric
 
-_HART_BLOCK, _HART_AHEAD = 512, 16
+_LEAST_BLOCK, _MOST_BLOCK, _KEPT_PER_BLOCK = 512, 8192, 64
+_MOST_REINDEXED = 2000  # so few rows are quicker to search in one piece
 
 
 def unopposed(index: Index, labels: Labels, class_weights: Array, k: int) -> Array:
@@ -116,18 +120,14 @@ class _NearestKept:
     def __init__(self, count: int) -> None:
         self.distances, self.rows = np.full(count, np.inf), np.full(count, count)
 
-    def offer(self, askers: Array, distances: Array, rows: Any) -> None:
-        distances, known = (
-            np.fmin(distances, np.inf),
-            self.distances[askers],
-        )
+    def ask(self, X: Any, askers: Array, index: Index, numbers: Array) -> None:
+        """Take in the indexed rows, which have these numbers, in ascending order."""
+        found = index.query(X[askers], 1)
+        distances, rows = np.fmin(found[0][:, 0], np.inf), numbers[found[1][:, 0]]
+        known = self.distances[askers]
         is_nearer = (distances < known) | ((distances == known) & (rows < self.rows[askers]))
         self.distances[askers[is_nearer]] = distances[is_nearer]
-        self.rows[askers[is_nearer]] = np.broadcast_to(rows, askers.shape)[is_nearer]
-
-    def ask(self, X: Any, askers: Array, index: Index, numbers: Array) -> None:
-        distances, found = index.query(X[askers], 1)
-        self.offer(askers, distances[:, 0], numbers[found[:, 0]])
+        self.rows[askers[is_nearer]] = rows[is_nearer]
 
 
 class Condenser(_Sampler):
@@ -197,40 +197,36 @@ class Condenser(_Sampler):
         return is_kept
 
     def _hart(self, X: Any, codes: Array) -> Array:
-        is_kept, nearest = np.arange(len(codes)) == 0, _NearestKept(len(codes))
-        added = np.zeros(1, np.intp)
+        metric = metrics.resolve(*self._effective_metric(), X.shape[1])
+        X, nearest = metric.check(X, "X", None), _NearestKept(len(codes))
+        is_kept, added = np.arange(len(codes)) == 0, np.zeros(1, np.intp)
         while len(added):
             # Rows before those that the last sweep added have not been measured against them.
             others = np.flatnonzero(~is_kept)
-            nearest.ask(X, others, self._new_index(X[added]), added)
-            added, index = added[:0], None
-            for block in blocks(len(others), _HART_BLOCK):
+            late = others[: others.searchsorted(added[-1])] if added[-1] else others
+            nearest.ask(X, late, self._new_index(X[added]), added)
+            added, index, start, size = added[:0], None, 0, _LEAST_BLOCK
+            while len(block := others[start : start + size]):
                 if index is not None:
-                    nearest.ask(X, others[block], index, added)
-                if len(more := self._sweep(X, codes, others[block], nearest)):
+                    nearest.ask(X, block, index, added)
+                if len(more := _sweep(metric, X, codes, block, nearest)):
                     added = np.append(added, more)
-                    if index is None:
-                        index = self._new_index(X[more])
+                    if index is None or len(added) <= _MOST_REINDEXED:
+                        index = self._new_index(X[added])
                     else:
                         index.add(X[more])
+                # A row is measured against every row that its own block has kept.
+                fitting = _KEPT_PER_BLOCK * size // max(len(more), 1)
+                start, size = start + size, min(max(fitting, _LEAST_BLOCK), 4 * size, _MOST_BLOCK)
             is_kept[added] = True
         return is_kept
 
-    def _sweep(self, X: Any, codes: Array, block: Array, nearest: _NearestKept) -> list[int]:
-        (metric, params), kept = self._effective_metric(), []
-        measured: dict[int, Array] = {}  # from a row to the whole block
-        start = 0
-        while len(
-            wrong := start
-            + np.flatnonzero(codes[nearest.rows[block[start:]]] != codes[block[start:]])
-        ):
-            if wrong[0] not in measured:  # the next few wrong rows are likely to be kept too
-                some = wrong[:_HART_AHEAD]
-                distances = pairwise_distances(
-                    X[block[some]], X[block], metric, n_jobs=self.n_jobs, **params
-                )
-                measured.update(zip(some.tolist(), distances, strict=True))
-            kept.append(block[wrong[0]])
-            start = wrong[0] + 1
-            nearest.offer(block[start:], measured[wrong[0]][start:], kept[-1])
-        return kept
+
+def _sweep(metric: Metric, X: Any, codes: Array, block: Array, nearest: _NearestKept) -> Array:
+    """The rows of the block that Hart's rule keeps."""
+    rows = X[block].astype(np.float64) if is_sparse(X) else np.ascontiguousarray(X[block])
+    plain, kept = rulers.make_ruler(metric, rows, rulers.as_rows(rows)), np.empty_like(block)
+    with rulers.calling_back(metric, plain, rows, rows) as ruler:
+        known = condensing.Block(block, ruler, rulers.query_maker(rows, rows)())
+        pairs, room = Pairs(nearest.distances, nearest.rows), np.empty(len(block) + BATCH)
+        return block[kept[: condensing.sweep(known, codes, pairs, kept, room)]]

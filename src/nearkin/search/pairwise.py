@@ -7,6 +7,7 @@ import numpy as np
 from nearkin.kernels.rows import measure_all
 from nearkin.search import metrics, rulers, threads
 from nearkin.search.checks import Array, as_matrix, check_fits, is_sparse
+from nearkin.search.copying import by_rows
 from nearkin.search.engines.scans import exact_cycles
 
 _CYCLES_PER_CALL = 100_000_000
@@ -31,7 +32,8 @@ def pairwise_distances(
     array([[7.],
            [5.]])
     """
-    queries = as_matrix(X, "X", allow_nan=metric == "nan_euclidean")
+    n_jobs = threads.check_n_jobs(n_jobs)
+    queries = as_matrix(X, "X", None, metric == "nan_euclidean", n_jobs)
     resolved = metrics.resolve(metric, metric_params, queries.shape[1])
     resolved.check_values(queries, "X")
     if resolved.name == "precomputed":
@@ -42,15 +44,13 @@ def pairwise_distances(
 
         queries, stored = csr_array(queries, dtype=np.float64), csr_array(stored)
     else:
-        queries, stored = np.ascontiguousarray(queries), np.ascontiguousarray(stored)
+        queries, stored = by_rows(queries, n_jobs), by_rows(stored, n_jobs)
     count, size = queries.shape[0], stored.shape[0]
     check_fits(8 * count * size, f"{count:,} x {size:,} distances", "pass fewer rows at a time")
     matrix, asked = np.empty((count, size)), rulers.query_maker(stored, queries)
     per_query = max(size, 1) * exact_cycles(resolved, rulers.longest_row(stored))
     is_interpreted = rulers.is_interpreted(resolved, is_sparse(stored))
-    workers = threads.thread_count(
-        1 if is_interpreted else threads.check_n_jobs(n_jobs), count * per_query
-    )
+    workers = threads.thread_count(1 if is_interpreted else n_jobs, count * per_query)
     plain = rulers.make_ruler(resolved, stored, rulers.as_rows(stored))
     with rulers.calling_back(resolved, plain, stored, queries) as ruler:
 

@@ -59,8 +59,8 @@ def _space_width(metric: Metric, rows: Matrix) -> int:
 
 
 def _fits_bytes(metric: Metric, rows: Array) -> bool:
-    has_products = metric.space is not None and metric.space.norm in ("l2", "dot")
-    return has_products and rows.shape[1] <= MOST_BYTE_WIDTH
+    has_tile = metric.space is not None and metric.space.norm in ("l2", "dot", "l1")
+    return has_tile and rows.shape[1] <= MOST_BYTE_WIDTH
 
 
 def _tree(settings: Settings, rows: Array, algorithm: str = "kd_tree") -> TreeEngine:
@@ -120,7 +120,8 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
             return engine
         return _filtered(settings, engine.rows(), "int8" if in_bytes else "float32")
     is_filtered = isinstance(engine, FilteredScanEngine)
-    now = count * (scanning if is_filtered else size * scans.exact_cycles(metric, rows.shape[1]))
+    exactly = scans.exact_query_cycles(metric, size, rows.shape[1], k)
+    now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
     trial = trials.Trial(rows, demand.latest)
     if settings.algorithm == "auto" and metric.fits_kd_tree:
         spare = min(now, filtering) - build_cycles(size, width) - _PREPARING_CYCLES / 2

@@ -14,7 +14,7 @@ from numba.extending import is_jitted
 from nearkin.kernels import callables, estimates
 from nearkin.kernels.machine.compiler import Kernel
 from nearkin.kernels.metrics import dense_measure
-from nearkin.kernels.rows import BATCH, Rows, Ruler
+from nearkin.kernels.rows import BATCH, Asking, Rows, Ruler
 from nearkin.kernels.sparse import sparse_measure
 from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.metrics import Metric
@@ -45,7 +45,7 @@ def longest_row(matrix: Matrix) -> int:
 @cache
 def _address(measure: Kernel) -> int:
     ruler = Ruler(0, 0, _NO_ROWS, 0, NO_FLOATS)
-    return measure.address(ruler, _NO_ROWS, 0, NO_INT64, NO_FLOATS)
+    return measure.address(ruler, _NO_ROWS, Asking(0, 0, 0), NO_INT64, NO_FLOATS)
 
 
 class _ByIdentity(tuple[Any, ...]):

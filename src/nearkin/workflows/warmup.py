@@ -66,10 +66,11 @@ def _learning(dtype: type) -> None:
         nearkin.WeightAdjustedKNNClassifier(),
     ):
         model.fit(rows, labels).predict(rows)
-    wide: Any = np.random.default_rng(0).random((3000, 40)).astype(dtype)
+    wide: Any = np.random.default_rng(0).random((3000, 50)).astype(dtype)
     for table in (rows, wide, csr_array(rows)):
-        for clusters in (3, 100):
+        for clusters in (3, 100, 1100)[: 2 + (table is wide)]:
             nearkin.KMeans(clusters, max_iter=3, random_state=0).fit(table).transform(table[:2])
+    nearkin.Condenser("hart").fit(rows, labels)
     nearkin.choose_clusters(rows, range(1, 4))
 
 

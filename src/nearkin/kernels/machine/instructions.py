@@ -46,6 +46,16 @@ def _portable_products(builder: Any, unsigned: Any, signed: Any) -> Any:
     return builder.add(low, builder.mul(builder.lshr(unsigned, eight), builder.ashr(signed, eight)))
 
 
+def _products(builder: Any, unsigned: Any, signed: Any) -> Any:
+    products = _avx2_products if has_byte_products() else _portable_products
+    return products(builder, unsigned, signed)
+
+
+def _in_every_lane(builder: Any, twice: Any, like: Any) -> Any:
+    pair = builder.bitcast(twice, ir.VectorType(ir.IntType(32), 1))
+    return builder.bitcast(shuffle(builder, pair, pair, [0] * 16), like.type)
+
+
 @intrinsic
 def byte_products(typer: Any, unsigned_pair: Any, signed_pairs: Any) -> Any:
     """For each of 32 int16 lanes, the dot product of its two signed bytes with two unsigned ones.
@@ -53,14 +63,26 @@ def byte_products(typer: Any, unsigned_pair: Any, signed_pairs: Any) -> Any:
     ``unsigned_pair`` is an int32 that holds its pair twice, since a 32-bit broadcast is a plain
     load. AVX2 saturates where the portable form wraps: callers keep each result within int16.
     """
+    return signed_pairs(types.int32, signed_pairs), lambda context, builder, _, args: _products(
+        builder, _in_every_lane(builder, *args), args[1]
+    )
+
+
+@intrinsic
+def byte_minima(typer: Any, pair: Any, pairs: Any) -> Any:
+    """As ``byte_products``, but all bytes are signed, and the smaller of each two is summed."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pair = builder.bitcast(args[0], ir.VectorType(ir.IntType(32), 1))
-        unsigned = builder.bitcast(shuffle(builder, pair, pair, [0] * 16), args[1].type)
-        products = _avx2_products if has_byte_products() else _portable_products
-        return products(builder, unsigned, args[1])
+        one, other = (
+            builder.bitcast(side, ir.VectorType(ir.IntType(8), 64))
+            for side in (_in_every_lane(builder, *args), args[1])
+        )
+        smaller = builder.select(builder.icmp_signed("<", one, other), one, other)
+        return _products(
+            builder, args[1].type([0x101] * 32), builder.bitcast(smaller, args[1].type)
+        )
 
-    return signed_pairs(types.int32, signed_pairs), generate
+    return pairs(types.int32, pairs), generate
 
 
 @intrinsic

@@ -273,7 +273,7 @@ def gather_four(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
 
         # Each half of these is transposed as a 4 x 4 matrix.
         a, b, c, d = (shuffle(builder, row(lane), row(lane + 4), range(8)) for lane in range(4))
-        columns = []
+        columns: list[Any] = []
         for picks in ((0, 8, 1, 9), (2, 10, 3, 11)):
             pair = mixed(a, b, picks), mixed(c, d, picks)
             columns += mixed(*pair, (0, 1, 8, 9)), mixed(*pair, (2, 3, 10, 11))

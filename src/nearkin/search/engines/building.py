@@ -12,7 +12,6 @@ from nearkin.kernels.tree import (
     FAN_OUT,
     LEAF,
     LEAF_LANES,
-    MOST_LEVELS,
     START,
     STOP,
     Tree,
@@ -24,7 +23,7 @@ from nearkin.search.rulers import NO_INT32
 _BRANCH_VALUES = 1 << 20  # a branch is built in one call, within the cache
 _COPIED_AT_ONCE = 1 << 16
 _LEVELS_PER_CALL = 64  # what a deeper tree would hold stays in large leaves
-_MOST_GRAFTS = MOST_LEVELS - _LEVELS_PER_CALL
+_MOST_GRAFTS = 64
 
 
 class _Branch(NamedTuple):

@@ -7,18 +7,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels import encode
-from nearkin.kernels.encode import ERROR, Frame
+from nearkin.kernels.encode import ERROR, Frame, Terms
 from nearkin.kernels.machine.spans import aligned
 from nearkin.kernels.metrics import TINY
 from nearkin.kernels.rows import BATCH
 from nearkin.kernels.scan import PROBE, Panel
-from nearkin.kernels.tiles import BYTE_LANES, CHUNK, FLOAT_LANES, GROUP, LARGEST_CODE, chunk_shift
+from nearkin.kernels.tiles import (
+    BYTE_LANES,
+    CHUNK,
+    CHUNK_STEPS,
+    FLOAT_LANES,
+    GROUP,
+    LARGEST_CODE,
+    LARGEST_EVEN_CODE,
+    chunk_shift,
+)
 from nearkin.search import threads
 from nearkin.search.checks import Array
 from nearkin.search.spaces import Space
 
 _ENCODED_AT_ONCE = 1 << 18  # values
 _SAMPLE_ROWS = 64
+_HEADROOM = 1.3  # beyond the range of a sample's widest column
+_KEY_ROUNDING = 2.0**-13  # per column, for taking the error off a whole number in float32
 _FLOAT32_ROUNDING = 2.0**-24
 
 
@@ -85,6 +96,8 @@ class Encoder:
         sample = space.points(rows[np.arange(_SAMPLE_ROWS) * len(rows) // _SAMPLE_ROWS])
         columns = np.array(sample.T, order="C")
         columns.sort()
+        if in_bytes and space.norm == "l1":
+            return EvenEncoder.spanning(space, *columns[:, [1, -2]].T.astype(np.float64))
         middle = columns[:, _SAMPLE_ROWS // 8 : -_SAMPLE_ROWS // 8].astype(np.float64)
         centre = (middle / middle.shape[1]).sum(axis=1)
         spread = (middle[:, -1] / 2 - middle[:, 0] / 2).max() or np.abs(sample).max()
@@ -117,6 +130,13 @@ class Encoder:
         return chunk_shift(self.width) if self.in_bytes else 0
 
     @property
+    def _terms(self) -> Terms:
+        unit, norm = 2.0 ** (self._shift - 16) if self.in_bytes else 1.0, self.space.norm
+        if norm == "l2":
+            return Terms(unit, self._shrink, -1.0, 0.0)
+        return Terms(unit, 0.0, 0.0, self._least_relative_error if norm == "dot" else 0.0)
+
+    @property
     def trust(self) -> float:
         """Errors point every which way, so a distance is off by about 1/√width of their bound."""
         return 1 + min(3 / self.width**0.5, 1) if self.space.is_tight else np.inf
@@ -136,22 +156,23 @@ class Encoder:
             return floats
         if codes is None:
             codes = np.empty((len(values) // 2, self.steps, BYTE_LANES), np.int16)
-        encode.quantise(values, self.width, self._shift, LARGEST_CODE * is_query, known, codes)
+        self._quantise(floats, is_query, codes)
         return Strips(codes, known)
+
+    def _quantise(self, floats: Strips, is_query: bool, codes: Array) -> None:
+        raised = LARGEST_CODE * is_query
+        encode.quantise(floats.values, self.width, self._shift, raised, floats.known, codes)
 
     def panel(self, rows: Array, places: Array, workers: int = 1) -> Panel:
         lanes, count = self.lanes, -(-len(places) // BYTE_LANES) * BYTE_LANES
         dtype = np.int16 if self.in_bytes else np.float32
         strips = aligned((count // lanes, self.steps, lanes), dtype)
         facts = aligned((count // lanes, 3, lanes), np.float32)
-        unit = 2.0 ** (self._shift - 16) if self.in_bytes else 1.0
-        shrink = self._shrink if self.space.norm == "l2" else 0.0
-        least = self._least_relative_error if self.space.norm == "dot" else 0.0
 
         def fill(block: slice) -> None:
             own = slice(block.start // lanes, block.stop // lanes)
             known = self._coded(self.floats(rows, places[block]), False, strips[own]).known
-            encode.strip_facts(known, lanes, unit, shrink, least, facts[own])
+            encode.strip_facts(known, lanes, self._terms, facts[own])
 
         most = _ENCODED_AT_ONCE // rows.shape[1]
         threads.map_threads(fill, threads.shares(count, workers, most, BYTE_LANES), workers)
@@ -171,13 +192,16 @@ class Encoder:
             with np.errstate(over="ignore"):
                 errors += space.slacks(space.points(queries[numbers])) * self.scale
         facts["scale"], facts["slack"], facts["error"] = self.scale, errors, errors
-        if space.norm == "l2":
+        self._aim(facts, units, squares)
+        return Probes(padded, coded.groups(count))
+
+    def _aim(self, facts: Array, units: Array, squares: Array) -> None:
+        if self.space.norm == "l2":
             facts["gain"], facts["square"] = -2 * units, squares * self._shrink
-        elif space.norm == "count":
+        elif self.space.norm == "count":
             facts["gain"], facts["tolerance"], facts["scale"] = 1, 0, 1
         else:
             facts["gain"], facts["tolerance"] = self._shrink, 1
-        return Probes(padded, coded.groups(count))
 
     def _aim_products(self, points: Array, facts: Array) -> Strips:
         """Bound −q·x, with rows centred on c and queries only scaled.
@@ -201,3 +225,33 @@ class Encoder:
         is_tame = np.isfinite(slacks) & (facts["scale"] > 1e-290)
         facts["slack"] = np.where(is_tame, slacks, np.inf)
         return coded
+
+
+class EvenEncoder(Encoder):
+    """The 8-bit filter for the Manhattan norm, with one unit for all rows and queries.
+
+    ‖q̂ − x̂‖₁ = Σ q̂ + Σ x̂ − 2 Σ min(q̂, x̂), in whole numbers that float32 holds exactly. The limit
+    takes in Σ q̂. What a code cannot reach is clipped, and counts as its error.
+    """
+
+    @classmethod
+    def spanning(cls, space: Space, lows: Array, highs: Array) -> "EvenEncoder":
+        reach = min(max(float((highs / 2 - lows / 2).max()), 1e-290), 1e290) * _HEADROOM
+        return cls(space, lows / 2 + highs / 2, LARGEST_EVEN_CODE / reach, True)
+
+    @property
+    def _shift(self) -> int:
+        return max(chunk_shift(self.width) - 1, 0)
+
+    @property
+    def _terms(self) -> Terms:
+        return Terms(2.0 ** (self._shift - 16), 1.0, 0.0, 0.0)
+
+    def _quantise(self, floats: Strips, is_query: bool, codes: Array) -> None:
+        encode.quantise_evenly(floats.values, self.width, self._shift, floats.known, codes)
+
+    def _aim(self, facts: Array, units: Array, sums: Array) -> None:
+        facts["gain"], facts["tolerance"] = -2, 1
+        facts["slack"] += _KEY_ROUNDING * self.width - sums
+        # Each chunk's sum is rounded up, and widening it adds up to one more.
+        facts["error"] += 2 * (self.steps // CHUNK_STEPS + 2) * 2**self._shift / self.trust

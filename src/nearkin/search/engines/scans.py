@@ -1,5 +1,6 @@
 """The scan engine: the exact function on every row, or behind a filter."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -22,12 +23,13 @@ from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.engines.base import Engine, Plan, Request, Task
 from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.metrics import Metric
-from nearkin.search.rulers import NO_INT32, has_estimate, is_interpreted
+from nearkin.search.rulers import NO_INT32, is_interpreted
 from nearkin.search.spaces import SAME
 
 _CYCLES_PER_CALL = 200_000_000
 _LEAST_TASK_CYCLES = 5_000_000
-_POOL_BYTES = 1 << 23  # per task
+_MOST_UNSCREENED = 48  # of so few rows, too many would be measured anyway
+_POOL_BYTES = 1 << 22  # per task
 _PROBE_BYTES = 1 << 20
 _MOST_KEPT_FLOAT_BYTES = 1 << 26  # a larger float32 copy is made a panel at a time instead
 _PANEL_VALUES = 1 << 19
@@ -35,11 +37,13 @@ _SLOW_FORMULAS = {"minkowski": 12, "haversine": 60, "correlation": 2, "canberra"
 
 
 def exact_cycles(metric: Metric, width: int) -> float:
-    """The cost of measuring one pair."""
-    if has_estimate(metric, width):
-        return 0.3 * width + 15
+    """The cost of measuring one pair, for a batch of queries."""
     per_column = width if metric.formula == "mahalanobis" else _SLOW_FORMULAS.get(metric.formula, 1)
-    return width * per_column + 4
+    return 0.45 * width * per_column + 4
+
+
+def exact_query_cycles(metric: Metric, size: int, width: int, k: int) -> float:
+    return size * exact_cycles(metric, width) + 60 * k * (size // max(k, 8) + 1).bit_length() + 700
 
 
 def tile_cycles(width: int, in_bytes: bool) -> float:
@@ -54,11 +58,24 @@ def candidate_cycles(width: int) -> float:
 
 def query_cycles(size: int, width: int, k: int, in_bytes: bool) -> float:
     """The cost of a query when its filter works well."""
-    return size * tile_cycles(width, in_bytes) + (2 * k + 25) * candidate_cycles(width)
+    return size * tile_cycles(width, in_bytes) + (k + 3) * (2 * width + 170) + 600
 
 
 def encode_cycles(size: int, width: int) -> float:
     return size * (2 * width + 30)
+
+
+_idle_memory: deque[Array] = deque(maxlen=64)
+
+
+def _with_memory(run: Callable[[Array, Sink], Iterator[None]], sink: Sink) -> Iterator[None]:
+    """Pools touch a page or two per query, and new pages cost more than a small search does."""
+    try:
+        memory = _idle_memory.pop()
+    except IndexError:
+        memory = np.empty(_POOL_BYTES // 8)
+    yield from run(memory, sink)
+    _idle_memory.append(memory)
 
 
 class ScanEngine(Engine):
@@ -78,24 +95,24 @@ class ScanEngine(Engine):
         return exact_cycles(self.metric, self._rows.shape[1])
 
     def _source(self, request: Request, ruler: Ruler) -> Source:
+        if self.size <= _MOST_UNSCREENED or (request.queries.shape[0] > 3 and ruler.width < 96):
+            ruler = ruler._replace(estimator=0)
         keys = BOUNDS if ruler.estimator else DISTANCES
         return Source(ruler, SAME, keys, False, NO_INT32, request.removed_at, request.version)
 
     def _most_queries(self, k: int) -> int:
-        return _POOL_BYTES // (16 * pool_capacity(k))
+        return _POOL_BYTES // (16 * pool_capacity(k)) - 2 * GROUP
 
     def plan(self, request: Request, ruler: Ruler) -> Plan:
-        count, make_job = (
-            request.queries.shape[0],
-            self.job_maker(request, self._source(request, ruler)),
-        )
+        count = request.queries.shape[0]
+        run = partial(self._run, request, self.job_maker(request, self._source(request, ruler)))
         n_jobs = 1 if is_interpreted(self.metric, is_sparse(self._rows)) else request.n_jobs
         workers = threads.thread_count(n_jobs, max(count, 3) * self.size * self._pair_cycles())
         # A few queries share out the rows instead.
         parts = workers if count < 2 * GROUP * workers else 1
         shares = threads.shares(count, workers // parts, self._most_queries(request.k), GROUP)
         tasks = [
-            Task(partial(self._run, request, make_job, share, span), share.stop - share.start, part)
+            Task(partial(_with_memory, partial(run, share, span)), share.stop - share.start, part)
             for part, span in enumerate(threads.shares(self.size, parts, self.size, BYTE_LANES))
             for share in shares
         ]
@@ -107,10 +124,15 @@ class ScanEngine(Engine):
         make_job: Callable[[Sink], Job],
         share: slice,
         span: slice,
+        memory: Array,
         sink: Sink,
     ) -> Iterator[None]:
         count = share.stop - share.start
-        job, pools, probes = make_job(sink), new_pools(count, request.k), np.zeros(count, PROBE)
+        job, pools, probes = (
+            make_job(sink),
+            new_pools(count, request.k, memory),
+            np.zeros(count, PROBE),
+        )
         probes["query"], probes["scale"] = np.arange(share.start, share.stop), 1
         open_pools(job, pools, probes)
         at_once = int(_CYCLES_PER_CALL / (count * self._pair_cycles()))
@@ -159,6 +181,7 @@ class FilteredScanEngine(ScanEngine):
         make_job: Callable[[Sink], Job],
         share: slice,
         span: slice,
+        memory: Array,
         sink: Sink,
     ) -> Iterator[None]:
         job, waiting = make_job(sink), np.arange(share.start, share.stop, dtype=np.int32)
@@ -174,7 +197,7 @@ class FilteredScanEngine(ScanEngine):
         while len(waiting):
             probes, pools = (
                 self.encoder.probes(request.queries, waiting),
-                new_pools(len(waiting), request.k),
+                new_pools(len(waiting), request.k, memory),
             )
             open_pools(job, pools, probes.facts)
             for block in panels:

@@ -51,7 +51,7 @@ def uniform_steps(size: int, width: float, k: int) -> float:
 
 
 def uniform_cycles(size: int, width: int, k: int) -> float:
-    return uniform_steps(size, width, k or 50) * step_cycles(width) + 60 * k
+    return uniform_steps(size, width, k or 50) * step_cycles(width) + 60 * k + 50 * width
 
 
 def _mapped(space: Space, rows: Array, n_jobs: int | None) -> Array:
