@@ -4,6 +4,7 @@ A kernel is specialised by the ordinary function that defines it: it closes over
 constants, and their names become part of its own, which keys the disk cache.
 """
 
+import gc
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -37,8 +38,11 @@ def _name_variant(function: Any) -> Any:
 
 class _Helper(CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        # Otherwise each constant argument compiles a copy.
-        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+        # Otherwise each constant argument, and each size of integer, compiles a copy.
+        plain = (
+            types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args
+        )
+        return super().get_call_template(tuple(plain), kws)
 
     def add_overload(self, cres: CompileResult) -> None:
         # There is no entry point to offer to Python.
@@ -128,7 +132,13 @@ class Kernel:
         dispatcher = CPUDispatcher(
             self._function, targetoptions=options, pipeline_class=self._pipeline
         )
-        dispatcher.compile(argument_types)
+        is_collecting = gc.isenabled()
+        gc.disable()  # which would take a tenth of the time
+        try:
+            dispatcher.compile(argument_types)
+        finally:
+            if is_collecting:
+                gc.enable()
         return dispatcher.overloads[argument_types]
 
 
