@@ -33,6 +33,7 @@ _LEAST_TRIED_CYCLES = 20_000_000  # a smaller job cannot win back a trial
 _LEAST_FOR_TRIALS = 100  # queries
 _MOST_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
 _MOST_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
+_BEFORE_THE_LIMIT = 1.4  # times as many rows get through while the limit is still falling
 _KEEP_BUILT = 1.15  # what is built already stays, unless it is this much slower
 _LEAST_AXES_WIDTH, _MOST_AXES = 48, 256
 
@@ -118,7 +119,9 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
             or trials.Trial(rows, demand.latest).cycles(engine) < 2 * scanning
         ):
             return engine
-        return _filtered(settings, engine.rows(), "int8" if in_bytes else "float32")
+        return _filtered(
+            settings, by_rows(engine.rows(), settings.n_jobs), "int8" if in_bytes else "float32"
+        )
     is_filtered = isinstance(engine, FilteredScanEngine)
     exactly = scans.exact_query_cycles(metric, size, rows.shape[1], k)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
@@ -189,11 +192,11 @@ def _paying_axes(
     if encoder.space.norm != "l2" or width < _LEAST_AXES_WIDTH:
         return None
     most = min(width // 3 // 16 * 16 + 16 * (width < 96), _MOST_AXES)
-    finding = 4 * axes.sample_size(size, most) * width * most / 12 + 2 * most * most * width
+    finding = 4 * axes.sample_size(size, most) * width * most / 12 + most * most * width
 
     def gain(kept: int, share: float) -> float:
         saved = size * (scans.tile_cycles(width, True) - scans.tile_cycles(kept, True))
-        lost = size * share * scans.candidate_cycles(width) + width * kept / 12
+        lost = _BEFORE_THE_LIMIT * size * share * scans.candidate_cycles(width) + width * kept / 12
         preparing = size * width * kept / 12 + is_encoded * scans.encode_cycles(size, width)
         return count * (saved - lost) - preparing
 

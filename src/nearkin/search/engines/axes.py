@@ -66,11 +66,19 @@ def leading_axes(encoder: Encoder, rows: Array, count: int, workers: int) -> Arr
     strips /= lengths.reshape(-1, 1, FLOAT_LANES)
     by_column = strips.transpose(1, 0, 2).reshape(encoder.width, -1)
     found, columns = by_column.T[np.arange(count) % len(places)], _strips(by_column).values
-    for round_ in range(_ROUNDS):
+    for _ in range(_ROUNDS):
         found = products(products(found, strips, workers), columns, workers)[:, : encoder.width]
-        # The second pass leaves them orthonormal to within float64 rounding.
-        found = _orthonormal(found, 2 if round_ == _ROUNDS - 1 else 1)
+        found = _orthonormal(found, passes=1)
     return found
+
+
+def _mixed(leading: Array) -> Array:
+    """Other axes of the same space, which share its spread evenly and so suit one unit for all."""
+    count, width = leading.shape
+    middles = np.arange(count) + 0.5
+    cosines = np.cos(np.outer(middles, middles * (np.pi / count)))
+    # The second pass leaves them orthonormal to within float64 rounding.
+    return _orthonormal(products(cosines, _strips(leading.T).values)[:, :width], passes=2)
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,8 @@ class AxesEncoder(Encoder):
 
     @classmethod
     def on(cls, plain: Encoder, leading: Array) -> "AxesEncoder":
-        return cls(plain.space, plain.centre, plain.scale, True, _groups(leading), len(leading))
+        mixed = _groups(_mixed(leading))
+        return cls(plain.space, plain.centre, plain.scale, True, mixed, len(leading))
 
     @property
     def width(self) -> int:

@@ -65,7 +65,7 @@ class Engine(ABC):
         """Cut a request into tasks."""
 
     def rows(self) -> Matrix:
-        """The original values, by row. Not to be written to."""
+        """The original values, by row, in any memory order. Not to be written to."""
         return self.stored
 
     def _layout(self) -> Rows:

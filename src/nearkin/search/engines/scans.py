@@ -53,7 +53,7 @@ def tile_cycles(width: int, in_bytes: bool) -> float:
 
 def candidate_cycles(width: int) -> float:
     """The cost of a row that gets through a filter."""
-    return width + 150
+    return 1.5 * width + 150
 
 
 def query_cycles(size: int, width: int, k: int, in_bytes: bool) -> float:

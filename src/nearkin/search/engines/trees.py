@@ -98,7 +98,9 @@ class TreeEngine(Engine):
     def rows(self) -> Array:
         place_of = np.empty(self.size, np.intp)
         place_of[self._row_at] = np.arange(self.size)
-        return np.ascontiguousarray(self.stored[place_of])
+        if self._originals is None:
+            return self.tree.points.take(place_of, axis=1).T
+        return self._originals.take(place_of, axis=0)
 
     def _layout(self) -> Rows:
         return columns_as_rows(self.tree.points) if self._originals is None else super()._layout()
