@@ -86,9 +86,7 @@ def split(values, queries, keep_order=False):
 
 
 def rows_and_queries(source, queries):
-    """``source`` is a real table's name or (kind, rows, columns); ``queries`` a count
-    or a share.
-    """
+    """``source`` is a table's name or (kind, rows, columns); ``queries`` a count or a share."""
     if isinstance(source, str):
         values = real(source)
         count = queries if queries >= 1 else round(len(values) * queries / (1 + queries))

@@ -90,3 +90,35 @@ def test_cancellation():
 def test_a_huge_row_that_passes_through_a_cluster_leaves_no_trace():
     X = np.array([[1.0], [2.0], [1e18], [1.5e18]])
     assert KMeans(2, init=[[0], [2.5e18]]).fit(X).cluster_centers_.tolist() == [[1.5], [1.25e18]]
+
+
+@pytest.mark.parametrize(("columns", "clusters"), [(2, 64), (30, 7), (130, 70)])
+def test_many_blocks_on_more_threads_than_cores_give_plain_lloyds(rng, columns, clusters):
+    X = rng.standard_normal((9000, columns))
+    model = KMeans(clusters, init=X[:clusters], max_iter=5, tol=0, n_jobs=8).fit(X)
+    expected = plain_lloyd(X, X[:clusters], np.ones(len(X)), 5)
+    np.testing.assert_allclose(model.cluster_centers_, expected, atol=1e-12)
+    np.testing.assert_array_equal(model.predict(np.asfortranarray(X)), model.labels_)
+
+
+@pytest.mark.parametrize("clusters", [2, 40, 1100])  # the last draws more than eight candidates
+def test_seeding_draws_scikit_learns_centres(rng, clusters):
+    X = rng.integers(-500, 500, (1300, 3)).astype(float)
+    ours, theirs = (
+        kind(clusters, max_iter=1, random_state=2).fit(X)
+        for kind in (KMeans, sklearn.cluster.KMeans)
+    )
+    np.testing.assert_allclose(ours.cluster_centers_[:40], theirs.cluster_centers_[:40], atol=30)
+    assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=0.05)
+
+
+def test_values_whose_squares_overflow_are_refused():
+    for X in ([[1.0], [2.0], [1e200]], np.append(np.ones(999), 1e200)[:, None]):
+        with pytest.raises(ValueError, match="squares overflow"):
+            KMeans(2).fit(X)
+
+
+def test_accepted_parameters_do_not_excuse_equal_ones_of_another_type():
+    KMeans(2).fit([[0], [1]])
+    with pytest.raises(ValueError, match="n_clusters"):
+        KMeans(2.0).fit([[0], [1]])

@@ -65,10 +65,8 @@ def test_neighbours_equal_the_local_ones(client, rng, columns, metric):
 
 def test_predictions_equal_the_local_ones(client, rng):
     frame = pd.DataFrame(rng.integers(9, size=(500, 3)).astype(float), columns=list("abc"))
-    labels, amounts = (
-        pd.Series(np.sort(rng.choice(["x", "y", "z"], 500, p=[0.8, 0.15, 0.05]))),
-        rng.random((500, 2)),
-    )
+    labels = pd.Series(np.sort(rng.choice(["x", "y", "z"], 500, p=[0.8, 0.15, 0.05])))
+    amounts = rng.random((500, 2))
     X, queries = dd.from_pandas(frame, npartitions=4), frame[:60] + 0.5
     options = {"weights": "distance", "class_weight": "balanced", "ties": "nearest"}
     local = nearkin.KNeighborsClassifier(**options).fit(frame, labels)
@@ -132,10 +130,8 @@ def test_a_worker_killed_during_a_query_changes_nothing():
         time.sleep(0.3)
         return block
 
-    X, Q = (
-        da.random.default_rng(0).random((4000, 3), chunks=(1000, 3)),
-        np.random.default_rng(1).random((400, 3)),
-    )
+    X = da.random.default_rng(0).random((4000, 3), chunks=(1000, 3))
+    Q = np.random.default_rng(1).random((400, 3))
     with cluster() as workers, Client(workers) as client:
         model = nearkin.dask.NearestNeighbors().fit(X)
         lazy = model.kneighbors(

@@ -63,10 +63,8 @@ def test_a_regressor_comes_back_whole(tmp_path, rng):
 
 def test_format_1_still_opens():
     """The file stands for those that users have saved. Never write it again."""
-    model, expected = (
-        nearkin.load(VERSION_1),
-        json.loads(VERSION_1.with_suffix(".json").read_text()),
-    )
+    model = nearkin.load(VERSION_1)
+    expected = json.loads(VERSION_1.with_suffix(".json").read_text())
     why = model.explain(ASKED)
     assert model.table_["columns"] == ["size", "colour", "note", "kind"]
     assert (why.predictions.tolist(), why.indices.tolist()) == (

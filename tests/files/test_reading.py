@@ -82,10 +82,8 @@ def test_these_read_as_the_clean_file_does(tmp_path, name):
 
 
 def test_workbooks_parquet_and_other_encodings(tmp_path):
-    path, frame = (
-        tmp_path / "table.csv",
-        pd.DataFrame({"price": PRICES, "size": SIZES, "kind": KINDS}),
-    )
+    path = tmp_path / "table.csv"
+    frame = pd.DataFrame({"price": PRICES, "size": SIZES, "kind": KINDS})
     with xlsxwriter.Workbook(path) as book:
         book.add_worksheet("Notes").write(0, 0, "see the next sheet")
         sheet = book.add_worksheet("Data")

@@ -38,10 +38,8 @@ def test_predictions_equal_scikit_learns(seed, name, algorithm, metric, weights,
     rng = np.random.default_rng(seed)
     X, Q, y = rng.random((70, 3)), rng.random((15, 3)), rng.integers(3, size=(70, *outputs))
     if convert is csr_array or metric in ("cosine", "canberra"):
-        algorithm, metric = (
-            "brute",
-            metric if metric == "cosine" or convert is not csr_array else "l1",
-        )
+        algorithm = "brute"
+        metric = metric if metric == "cosine" or convert is not csr_array else "l1"
     options = {"algorithm": algorithm, "metric": metric, "weights": weights}
     if name.startswith("Radius"):
         options |= {"radius": 1.4, "weights": "distance" if callable(weights) else weights}
@@ -85,11 +83,9 @@ def test_an_empty_radius():
 
 
 def test_gaussian_and_class_weights():
-    X, y, weights = (
-        [[1], [2], [4], [50]],
-        [0, 0, 1, 0],
-        np.exp(-0.5 * (np.array([1, 2, 4]) / 4) ** 2),
-    )
+    X = [[1], [2], [4], [50]]
+    y = [0, 0, 1, 0]
+    weights = np.exp(-0.5 * (np.array([1, 2, 4]) / 4) ** 2)
     assert KNeighborsRegressor(3, weights="gaussian").fit(X, y).predict([[0]]) == pytest.approx(
         weights[2] / weights.sum()
     )
@@ -99,11 +95,9 @@ def test_gaussian_and_class_weights():
 
 
 def test_partial_fit_equals_fit(rng):
-    X, labels, amounts = (
-        rng.random((300, 3)),
-        np.sort(rng.choice(["z", "yy", "xxx"], 300))[::-1],
-        rng.random(300),
-    )
+    X = rng.random((300, 3))
+    labels = np.sort(rng.choice(["z", "yy", "xxx"], 300))[::-1]
+    amounts = rng.random(300)
     for make, y in (
         (lambda: KNeighborsClassifier(class_weight="balanced"), labels),
         (KNeighborsRegressor, amounts),

@@ -78,11 +78,9 @@ def test_the_textbook_cases_of_editing():
 
 def test_hart_equals_the_plain_loop_despite_ties(rng):
     rows = rng.integers(25, size=(1200, 2))
-    y, distances, kept = (
-        (rows.sum(axis=1) + rng.integers(3, size=1200)) // 13,
-        cdist(rows, rows),
-        [],
-    )
+    y = (rows.sum(axis=1) + rng.integers(3, size=1200)) // 13
+    distances = cdist(rows, rows)
+    kept = []
     while len(before := list(kept)) >= 0:
         for row in range(1200):
             if row not in kept and (not kept or y[kept[distances[row, kept].argmin()]] != y[row]):

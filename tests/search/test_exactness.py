@@ -126,10 +126,8 @@ def test_large_jobs_agree_across_engines_threads_and_batches(rng, kind, columns)
 def test_sparse_rows_give_the_dense_answer(metric, params, seed, size, is_whole):
     _, X, Q, k = draw(seed, "zeros", None if size == 1 else np.float64)
     X, Q = ((np.round(2 * values) if is_whole else values) * size for values in (X, Q))
-    index, matrix = (
-        Index(csr_array(X), metric, **params),
-        pairwise_distances(Q, X, metric, **params),
-    )
+    index = Index(csr_array(X), metric, **params)
+    matrix = pairwise_distances(Q, X, metric, **params)
     answer = index.query(csr_array(Q), k)
     assert_nearest(answer, matrix, k)
     assert_within(index, Q, matrix, answer[0][:, -1])
@@ -174,3 +172,22 @@ def test_adding_and_removing_equals_a_fresh_index(engine, seed, kind):
                 matrix[np.arange(len(live)), live] = np.inf
             assert_nearest(index.query(Q, 6), matrix, 6)
             assert_within(index, Q, matrix, 1.0)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("columns", [1, 3, 7])
+@pytest.mark.parametrize("k", [1, 40, 700])
+def test_crowds_of_ties_near_and_far(rng, metric, columns, k):
+    X = rng.integers(4, size=(4000, columns)).astype(float)
+    Q = rng.integers(-2, 6, (300, columns)) * rng.choice([0.5, 1, 1e18], (300, 1))
+    answer = Index(X, metric, algorithm="kd_tree").query(Q, k)
+    assert_nearest(answer, plain_distances(Q, X, metric), k)
+
+
+@pytest.mark.parametrize("columns", [2, 9, 300])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_tables_stored_by_column_give_the_same_answer(rng, columns, dtype):
+    X = rng.standard_normal((140_001 // columns, columns)).astype(dtype)
+    turned = np.asfortranarray(X)
+    np.testing.assert_array_equal(Index(turned, algorithm="brute").rows()[0], X)
+    np.testing.assert_array_equal(Index(X[:50]).query(turned, 2), Index(X[:50]).query(X, 2))

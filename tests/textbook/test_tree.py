@@ -61,10 +61,8 @@ def test_the_tree_is_the_recursive_one(rng, axis, choose):
 )
 def test_neighbours_match_the_oracle(seed, kind, axis, median):
     rng = np.random.default_rng(seed)
-    values, k = (
-        make_data(rng, kind, rng.integers(8, 200), rng.integers(1, 5)),
-        int(rng.integers(1, 7)),
-    )
+    values = make_data(rng, kind, rng.integers(8, 200), rng.integers(1, 5))
+    k = int(rng.integers(1, 7))
     found = TextbookKDTree(values[1:], axis, median).nearest(values[0], k)
     assert_nearest(
         (found.distances[None], found.indices[None]),

@@ -199,7 +199,7 @@ class Learning:
         return TargetOptions(self.target, self.task, {pair[0]: pair[1] for pair in pairs})
 
     def model_options(self) -> "ModelOptions":
-        from nearkin.learn.auto.estimators import METRICS
+        from nearkin.learn.auto.base import METRICS
         from nearkin.workflows.evaluation import ModelOptions
 
         if self.metric not in (None, *METRICS):

@@ -16,7 +16,6 @@ MOST_SILHOUETTE_ROWS = 10_000
 _MOST_STRENGTH_ROWS = 20_000
 _STRONG = 0.8
 _NEARLY_AS_WIDE = 0.85
-_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def _strengths(X: Array, ks: list[int], runs: int, random: Any, n_jobs: int | No
     if len(rows) < 4:
         return strengths
     halves = [lloyd.prepare(X[half], n_jobs) for half in np.array_split(rows, 2)]
-    tolerance = _TOLERANCE * lloyd.variance(halves[0])
+    tolerance = lloyd.tolerance(halves[0])
     for index, k in enumerate(ks):
         if 1 < k <= len(rows) // 4:
             one, other = (lloyd.best_of(half, k, runs, random, tolerance) for half in halves)
@@ -135,15 +134,13 @@ def choose_clusters(
             f"ks must list the numbers of clusters to try, such as range(1, 11); got {ks!r}"
         )
     X = check_array(X, dtype=[np.float64, np.float32], order="C", input_name="X")
-    (count, width), random, runs = (
-        X.shape,
-        check_random_state(random_state),
-        check_count(n_init, "n_init"),
-    )
+    (count, width) = X.shape
+    random = check_random_state(random_state)
+    runs = check_count(n_init, "n_init")
     if not (chosen := sorted(k for k in {check_count(k, "each of ks") for k in ks} if k <= count)):
         raise ValueError(f"ks must hold a number of clusters that is at most the {count} rows")
     data = lloyd.prepare(X, n_jobs)
-    tolerance = _TOLERANCE * lloyd.variance(data)
+    tolerance = lloyd.tolerance(data)
     # The first jump is from the k before, if there is one.
     fits: dict[int, Clustering] = {
         k: lloyd.best_of(data, k, runs, random, tolerance)

@@ -161,10 +161,8 @@ class DenseRun:
         labels, sides = np.full(rows + LANES, -1, np.int32), np.zeros((2, rows + LANES), np.float32)
         self._bounds = Bounds(labels, sides[0], sides[1], _zeros(rows * self._is_wide, slots))
         self.labels, self._sums = labels[:rows], data.new_sums(count, weights)
-        self._changes, self._row_cycles = (
-            Changes(*np.empty((2, rows), np.int32)),
-            30 + count * width / 12,
-        )
+        self._changes = Changes(*np.empty((2, rows), np.int32))
+        self._row_cycles = 30 + count * width / 12
         # Taken cluster by cluster, a block needs many points for each.
         least = max(_LEAST_TASK_CYCLES / self._row_cycles, 32 * count * is_pruned)
         size = min(

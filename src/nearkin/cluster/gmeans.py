@@ -13,7 +13,6 @@ from nearkin.cluster.kmeans import CentreModel
 from nearkin.search.checks import Array
 
 _LEAST_ROWS = 8
-_TOLERANCE = 1e-4
 
 
 def anderson_darling(values: Array) -> float:
@@ -80,7 +79,7 @@ class GMeans(CentreModel):
         if len(rows) < _LEAST_ROWS or not np.ptp(rows, axis=0).any():
             return 0.0, rows[:0]
         data = lloyd.prepare(rows, self.n_jobs)
-        halves, labels, _, _ = lloyd.best_of(data, 2, 2, random, _TOLERANCE * lloyd.variance(data))
+        halves, labels, _, _ = lloyd.best_of(data, 2, 2, random, lloyd.tolerance(data))
         line, centred = halves[0] - halves[1], rows - rows.mean(axis=0, dtype=np.float64)
         # A row pulls its own half's centre towards itself. In many columns that alone would make
         # any cluster look like two, so each row is projected on the line that the others draw.
@@ -94,10 +93,8 @@ class GMeans(CentreModel):
         self._validate_params()
         X, random = self._rows(X, reset=True), check_random_state(self.random_state)
         data, weights = lloyd.prepare(X, self.n_jobs), np.ones(len(X))
-        centres, tolerance = (
-            X.mean(axis=0, dtype=np.float64)[None],
-            _TOLERANCE * lloyd.variance(data),
-        )
+        centres = X.mean(axis=0, dtype=np.float64)[None]
+        tolerance = lloyd.tolerance(data)
         while True:
             result = lloyd.lloyd(data, centres, weights, 300, tolerance, X.dtype.type)
             splits = [

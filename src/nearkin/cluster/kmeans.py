@@ -54,11 +54,9 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _keep(self, result: lloyd.Clustering, dtype: Any) -> Self:
         self.cluster_centers_, self.labels_ = result.centres.astype(dtype), result.labels
-        self.inertia_, self.n_iter_, self._n_features_out = (
-            result.inertia,
-            result.iterations,
-            len(result.centres),
-        )
+        self.inertia_ = result.inertia
+        self.n_iter_ = result.iterations
+        self._n_features_out = len(result.centres)
         return self
 
     @property
@@ -147,12 +145,10 @@ class KMeans(CentreModel):
     ) -> None:
         self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
         self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
-        self.random_state, self.copy_x, self.algorithm, self.n_jobs = (
-            random_state,
-            copy_x,
-            algorithm,
-            n_jobs,
-        )
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.n_jobs = n_jobs
 
     def _checked_centres(self, centres: Any, width: int) -> Array:
         centres = check_array(centres, dtype=np.float64, order="C", copy=True)
@@ -190,8 +186,7 @@ class KMeans(CentreModel):
         if distinct < self.n_clusters:
             warnings.warn(
                 f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
-                f"({self.n_clusters}). "
-                "Possibly due to duplicate points in X.",
+                f"({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -212,7 +207,7 @@ class KMeans(CentreModel):
             )
             given = [self._checked_centres(start, X.shape[1]) for start in starts]
         data = lloyd.prepare(X, self.n_jobs, np.concatenate(given) if given else None)
-        tolerance, best = self.tol and self.tol * lloyd.variance(data), None
+        tolerance, best = self.tol and lloyd.tolerance(data, self.tol), None
         for run in range(runs):
             if given:
                 start = given[run]

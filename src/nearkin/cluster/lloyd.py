@@ -31,11 +31,11 @@ def prepare(rows: Matrix, n_jobs: int | None, centres: Array | None = None) -> D
     return DenseRows(by_rows(rows, n_jobs), n_jobs, centres)
 
 
-def variance(data: Data) -> float:
-    """The mean of the columns' variances."""
+def tolerance(data: Data, share: float = 1e-4) -> float:
+    """A share of the columns' mean variance."""
     everyone, weights = np.zeros(data.count, np.int32), np.ones(data.count)
     mean = data.totals(everyone, 1, weights)[0] / data.count
-    return float(data.squares_to_own(everyone, mean).mean() / data.width)
+    return share * float(data.squares_to_own(everyone, mean).mean() / data.width)
 
 
 def seeds(data: Data, count: int, weights: Array, random: np.random.RandomState) -> Array:

@@ -41,10 +41,8 @@ def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Arra
     order = np.lexsort(labelings)
     table = np.array(labelings)[:, order]
     ends = np.append(np.flatnonzero(np.diff(table).any(axis=0)) + 1, count)
-    points, columns = (
-        np.ascontiguousarray(rows[order], np.float64),
-        np.zeros((width, count + LEAF_LANES)),
-    )
+    points = np.ascontiguousarray(rows[order], np.float64)
+    columns = np.zeros((width, count + LEAF_LANES))
     columns[:, :count] = points.T
     layout = Tree(columns, width, columns.shape[1], NO_INT32, NO_INT32, NO_FLOATS)
     sizes = [np.bincount(labels) for labels in table]
@@ -80,10 +78,8 @@ def log_likelihood(result: Clustering) -> float:
     count, (clusters, width) = len(result.labels), result.centres.shape
     if count <= clusters:
         return np.nan
-    sizes, variance = (
-        np.unique(result.labels, return_counts=True)[1],
-        result.inertia / (width * (count - clusters)),
-    )
+    sizes = np.unique(result.labels, return_counts=True)[1]
+    variance = result.inertia / (width * (count - clusters))
     fit = -count * width / 2 * np.log(2 * np.pi * variance) if variance > 0 else np.inf
     return float((sizes * np.log(sizes / count)).sum() + fit - width * (count - clusters) / 2)
 
@@ -94,9 +90,8 @@ def own_variance_bic(data: Data, result: Clustering, width: int) -> float:
     ``width`` counts the columns that vary.
     """
     sizes = np.bincount(result.labels)
-    squares = np.bincount(result.labels, data.squares_to_own(result.labels, result.centres))[
-        sizes > 0
-    ]
+    to_own = data.squares_to_own(result.labels, result.centres)
+    squares = np.bincount(result.labels, to_own)[sizes > 0]
     sizes = sizes[sizes > 0]
     if 2 * len(sizes) > data.count > 1:
         return np.inf  # too few rows to have a variance
@@ -114,13 +109,9 @@ def own_variance_bic(data: Data, result: Clustering, width: int) -> float:
 def prediction_strength(trained: Clustering, tested: Clustering, test_rows: Data) -> float:
     """For the worst test cluster, the share of its pairs that the other centres keep together."""
     count = len(tested.centres)
-    pairs = tested.labels.astype(np.int64) * count + lloyd.nearest_centres(
-        test_rows, trained.centres
-    )
+    predicted = lloyd.nearest_centres(test_rows, trained.centres)
+    pairs = tested.labels.astype(np.int64) * count + predicted
     table = np.bincount(pairs, minlength=count * count).reshape(count, count)
     sizes = table.sum(axis=1)
-    return float(
-        ((table * (table - 1)).sum(axis=1)[sizes > 1] / (sizes * (sizes - 1))[sizes > 1]).min(
-            initial=1
-        )
-    )
+    together, every = (table * (table - 1)).sum(axis=1), sizes * (sizes - 1)
+    return float((together[sizes > 1] / every[sizes > 1]).min(initial=1))

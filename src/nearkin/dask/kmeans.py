@@ -30,6 +30,10 @@ class _Totals(NamedTuple):
     fingerprint: bytes  # of the labels, to see that none changed
 
 
+def _float_type(dtype: Any) -> type:
+    return np.float32 if dtype == np.float32 else np.float64
+
+
 def _block(rows: Any, weights: Any, dtype: Any) -> _Block:
     rows = np.ascontiguousarray(as_matrix(rows, "X"), dtype)
     weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights, np.float64)
@@ -72,10 +76,9 @@ def _keep_farthest(count: int, parts: list[list[Outlier]]) -> list[Outlier]:
 
 
 def _sample(block: _Block, share: float, seed: int) -> _Block:
-    chosen = np.random.default_rng(seed).permutation(len(block.rows))[
-        : int(np.ceil(share * len(block.rows)))
-    ]
-    return _Block(block.rows[np.sort(chosen)], block.weights[np.sort(chosen)])
+    order = np.random.default_rng(seed).permutation(len(block.rows))
+    chosen = np.sort(order[: int(np.ceil(share * len(order)))])
+    return _Block(block.rows[chosen], block.weights[chosen])
 
 
 def _seeds(model: kmeans.KMeans, samples: list[_Block]) -> Array:
@@ -108,7 +111,7 @@ class KMeans(kmeans.KMeans):
             if sample_weight is None
             else aligned(sample_weight, known.sizes, "sample_weight")
         )
-        dtype = np.float32 if known.dtype == np.float32 else np.float64
+        dtype = _float_type(known.dtype)
         entries = zip(known.parts, weights, known.sizes, strict=True)
         return (
             [delayed(_block)(rows, some, dtype) for rows, some, size in entries if size],
@@ -178,13 +181,7 @@ class KMeans(kmeans.KMeans):
         local = kmeans.KMeans(self.n_clusters, n_jobs=self.n_jobs or 1)
         local.cluster_centers_, local.n_features_in_ = self.cluster_centers_, self.n_features_in_
         blocks = row_blocks(X, "X")
-        dtype = (
-            np.int32
-            if method == "predict"
-            else np.float32
-            if blocks.dtype == np.float32
-            else np.float64
-        )
+        dtype = np.int32 if method == "predict" else _float_type(blocks.dtype)
         shape = (self.n_clusters,) * (method != "predict")
         apply = delayed(partial(_locally, getattr(local, method), np.empty((0, *shape), dtype)))
         result = joined(list(map(apply, blocks.parts)), blocks.sizes, shape, dtype)

@@ -45,8 +45,9 @@ class Search:
 
 
 class RoutedSearch(Search):
-    """A query goes to its home, the nearest shard. If others are within the k-th distance found
-    there, it is asked again of them all.
+    """A query goes to its home, the nearest shard.
+
+    If others are within the k-th distance found there, it is asked again of them all.
     """
 
     def __init__(

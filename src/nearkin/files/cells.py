@@ -94,9 +94,7 @@ class _Survey(NamedTuple):
 
 
 class NumberReader:
-    """Reads a table's number columns. A column that cannot tell its decimal mark asks
-    the others.
-    """
+    """Reads number columns. One that cannot tell its decimal mark asks the others."""
 
     def __init__(self, table: Table, decimal: str | None, usual: str | None = None) -> None:
         """``decimal`` is what the user insists on, and ``usual`` what their other file had."""
@@ -185,9 +183,8 @@ class NumberReader:
         if mark is None and (has_mark := _matches(bare, doubtful) & fits["."]).any():
             row = has_mark.argmax()
             raise ValueError(
-                f"{self.table.where(row, column)}: {cells[row].as_py()!r} could have a "
-                "decimal mark or a "
-                "thousands separator; say which with --decimal , or --decimal ."
+                f"{self.table.where(row, column)}: {cells[row].as_py()!r} could have a decimal "
+                "mark or a thousands separator; say which with --decimal , or --decimal ."
             )
         self._refuse(known & ~fits[mark or "."], column, f"is not a number{advice}")
         digits = pc.replace_substring_regex(bare, rf"{_GAP}|\{'.' if mark == ',' else ','}", "")

@@ -142,9 +142,7 @@ class DelimitedReader:
         return row, reader.line_num
 
     def rows(self, most: int | None = None) -> tuple[list[Row], list[int]]:
-        """The next rows that are not blank, and their line numbers: ``most`` of them,
-        or a block.
-        """
+        """The next ``most`` rows that are not blank, or a block, with their line numbers."""
         rows, numbers, position, stop = list[Row](), list[int](), 0, len(self._lines)
         while position < stop and len(rows) != most:
             row, taken = self._record(position)

@@ -13,8 +13,9 @@ import numpy as np
 
 from nearkin import __version__
 from nearkin.files.safe_output import replacing
+from nearkin.learn.auto.base import METRICS, AutoKNN
 from nearkin.learn.auto.columns import Columns
-from nearkin.learn.auto.estimators import METRICS, AutoKNN, AutoKNNClassifier, AutoKNNRegressor
+from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT, Feature
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.scaling import SCALES, Scaling
@@ -173,10 +174,8 @@ def _model(manifest: dict[str, Any], archive: zipfile.ZipFile) -> AutoKNN:
     )
     y = _array(archive, "targets", "biufUSMm", kept.shape)
     y = y if manifest["labels"] is None else _decoded(manifest["labels"], y)
-    model, vote = (
-        _KINDS[manifest["kind"]](**_restored(manifest["parameters"])),
-        _restored(manifest["vote"]),
-    )
+    model = _KINDS[manifest["kind"]](**_restored(manifest["parameters"]))
+    vote = _restored(manifest["vote"])
     _require(1 <= vote["n_neighbors"] <= len(kept), "k")
     names = [feature.name for feature in features] if manifest["has_names"] else None
     model._assemble(features, geometry, vote, Columns(columns, names), y, kept)

@@ -65,9 +65,8 @@ def _first_piece(
         raise ValueError(f"{source} is empty")
     _check_width(source, max(map(len, rows[:_FIRST_ROWS])))
     titles, header, width = find_layout(rows[:_FIRST_ROWS], options)
-    notices = (
-        f"{source}: the table starts at {word} {lines[titles]}; what is above it was skipped",
-    ) * bool(titles)
+    skipped = f"{source}: the table starts at {word} {lines[titles]}; what is above it was skipped"
+    notices = (skipped,) if titles else ()
     names, start = header or list(map(position_name, range(width))), titles + (header is not None)
     return _filled(
         Table(source, names, header is not None, [], [], notices, word), rows[start:], lines[start:]

@@ -37,10 +37,8 @@ def _rows(columns: list[Any]) -> Iterator[tuple[str, ...]]:
 def _separated(columns: list[Any], sep: str) -> bytes:
     try:
         # Arrow is quick, but either quotes every string or refuses any that needs it.
-        options, sink = (
-            arrow_csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none"),
-            io.BytesIO(),
-        )
+        options = arrow_csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
+        sink = io.BytesIO()
         arrow_csv.write_csv(
             pa.table(columns, names=list(map(str, range(len(columns))))), sink, options
         )

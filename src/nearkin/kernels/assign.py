@@ -20,10 +20,10 @@ import numpy as np
 
 from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import helper, inline
+from nearkin.kernels.machine.marks import bits_at_most
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
     Vector,
-    bits_at_most,
     convert,
     full,
     gather,

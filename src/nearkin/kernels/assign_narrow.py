@@ -26,15 +26,13 @@ from nearkin.kernels.assign import (
 )
 from nearkin.kernels.lists import append_marked
 from nearkin.kernels.machine.compiler import inline
+from nearkin.kernels.machine.marks import bits, bits_at_most, lowest_bit
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
     Vector,
-    bits,
-    bits_at_most,
     full,
     gather,
     load,
-    lowest_bit,
     maximum,
     minimum,
     multiply_add,
@@ -79,14 +77,10 @@ def _nearest_two(
         first = second = third = fourth = full(0.0, np.float32, STRIP)
         for axis in range(width):
             values = load(strip, axis * STRIP, STRIP)
-            first, second = (
-                _add_square(first, values, one[axis]),
-                _add_square(second, values, two[axis]),
-            )
-            third, fourth = (
-                _add_square(third, values, three[axis]),
-                _add_square(fourth, values, four[axis]),
-            )
+            first = _add_square(first, values, one[axis])
+            second = _add_square(second, values, two[axis])
+            third = _add_square(third, values, three[axis])
+            fourth = _add_square(fourth, values, four[axis])
         ranking = _rank(_rank(ranking, first, some[0]), second, some[1])
         ranking = _rank(_rank(ranking, third, some[2]), fourth, some[3])
     return ranking

@@ -22,14 +22,12 @@ from nearkin.kernels.assign import (
 )
 from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import inline
+from nearkin.kernels.machine.marks import bits_at_most, count_bits, lowest_bit
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
     Vector,
-    bits_at_most,
-    count_bits,
     full,
     load,
-    lowest_bit,
     minimum,
     multiply_add,
     prefetch,
@@ -55,25 +53,17 @@ def _measure_listed(point: Span, centres: Span, rivals: Span, squares: Span) -> 
     """Four centres share each load of the point."""
     padded, count, start = len(point), len(rivals), 0
     while start + _TOGETHER <= count:
-        one, two = (
-            row_of(centres, rivals[start], padded),
-            row_of(centres, rivals[start + 1], padded),
-        )
-        three, four = (
-            row_of(centres, rivals[start + 2], padded),
-            row_of(centres, rivals[start + 3], padded),
-        )
+        one = row_of(centres, rivals[start], padded)
+        two = row_of(centres, rivals[start + 1], padded)
+        three = row_of(centres, rivals[start + 2], padded)
+        four = row_of(centres, rivals[start + 3], padded)
         first = second = third = fourth = full(0.0, np.float32, _PAIR)
         for axis in range(0, padded, _PAIR):
             values = load(point, axis, _PAIR)
-            first, second = (
-                _add_square(first, values, one, axis),
-                _add_square(second, values, two, axis),
-            )
-            third, fourth = (
-                _add_square(third, values, three, axis),
-                _add_square(fourth, values, four, axis),
-            )
+            first = _add_square(first, values, one, axis)
+            second = _add_square(second, values, two, axis)
+            third = _add_square(third, values, three, axis)
+            fourth = _add_square(fourth, values, four, axis)
         squares[start], squares[start + 1] = total(first), total(second)
         squares[start + 2], squares[start + 3] = total(third), total(fourth)
         start += _TOGETHER

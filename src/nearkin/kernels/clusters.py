@@ -58,11 +58,9 @@ def centre_rows(rows: Span, centre: Span, scale: float, values: Span, errors: Sp
                 for lane in range(width - first):
                     last[lane] = rows[start + lane]
                 source, start = last, 0
-            some = (
-                convert(load(source, start, LANES), np.float64) - load(centre, first, LANES)
-            ) * scale
+            some = convert(load(source, start, LANES), np.float64) - load(centre, first, LANES)
             is_inside = lane_numbers(np.int32, LANES) < width - first
-            point = select(is_inside, convert(some, np.float32), 0.0)
+            point = select(is_inside, convert(some * scale, np.float32), 0.0)
             store(values, index * padded + first, point)
             squares = multiply_add(point, point, squares)
         errors[index] = np.sqrt(total(squares)) * _TWO_ERRORS + _TWO_FLOORS

@@ -15,15 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline
+from nearkin.kernels.machine.marks import bits, bits_at_most, lowest_bit
 from nearkin.kernels.machine.spans import Span, part
-from nearkin.kernels.machine.vectors import (
-    bits,
-    bits_at_most,
-    load,
-    lowest_bit,
-    sqrt,
-    store,
-)
+from nearkin.kernels.machine.vectors import load, sqrt, store
 from nearkin.kernels.metrics import HUGE, TINY, out_of_range
 from nearkin.kernels.rows import BATCH, Asking, Rows, Ruler, dense_query, estimate, measure
 from nearkin.kernels.sorting import (
@@ -39,7 +33,7 @@ from nearkin.kernels.sorting import (
 # What a traversal's keys are: only bounds, the exact function's sum of squares, or its value.
 BOUNDS, SUMS, DISTANCES = range(3)
 # How a reported distance bounds the distance in the filter space; see ``key_limit``.
-LINEAR, ROOT, CHORD, UNBOUNDED = range(4)
+LINEAR, ROOT, CHORD = range(3)
 
 MOST_OFFERED = 32  # between two looks at the trigger
 _PATIENCE = 24  # candidates beyond k that a pool gathers before it settles
@@ -137,7 +131,7 @@ def _pairs(pools: Pools, slot: int) -> Pairs:
 def key_limit(source: Source, pool: Any, distance: float) -> float:
     """The largest key that a row at this reported distance can have."""
     form, gain, offset = source.reach
-    if form == UNBOUNDED or distance == np.inf or pool.slack == np.inf:
+    if distance == np.inf or pool.slack == np.inf:
         return np.inf
     if form == CHORD:
         distance = 2 * math.sin(min(distance, np.pi) / 2)

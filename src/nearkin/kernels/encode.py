@@ -10,18 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.machine.compiler import inline, kernel
+from nearkin.kernels.machine.marks import bits
 from nearkin.kernels.machine.spans import Span, from_line_start, part, scratch, view
 from nearkin.kernels.machine.vectors import (
     Vector,
-    bits,
     convert,
-    full,
     lane_numbers,
     load,
     maximum,
     minimum,
-    multiply_add,
-    narrow_zipped,
     power_of_two,
     select,
     sqrt,
@@ -33,12 +30,8 @@ from nearkin.kernels.rows import BATCH, batch_at, transpose
 from nearkin.kernels.scan import BASE, INFLATION, ROW_ERROR, ROW_UNIT
 from nearkin.kernels.tiles import (
     BYTE_LANES,
-    CHUNK,
-    CHUNK_STEPS,
     FLOAT_LANES,
     GROUP,
-    LARGEST_CODE,
-    LARGEST_EVEN_CODE,
 )
 
 AS_GIVEN, UNITS, CENTRED_UNITS = range(3)
@@ -47,10 +40,7 @@ FLOAT32_ERROR = 2.0**-22  # the rounding of a point to float32, with room to spa
 ERROR_FLOOR = 2.0**-50  # covers everything that underflows
 # A point this far out could overflow float32. It gets zero codes and an infinite error.
 _WILD = 2.0**110
-# Rounding moves a chunk by at most 0.5 * sqrt(64) = 4, which keeps its norm within 180.
-_LARGEST_CHUNK_NORM = 175.9
 _FETCHED_VALUES = 128  # per lane, ahead of the batch in hand
-_ROUNDER = np.float32(1.5 * 2**23)  # adding this and taking it away rounds to a whole number
 
 
 class Frame(NamedTuple):
@@ -60,7 +50,7 @@ class Frame(NamedTuple):
 
 
 @inline
-def _list(known: Span, which: int) -> Span:
+def listed(known: Span, which: int) -> Span:
     return part(known, which * (len(known) // 3), len(known) // 3)
 
 
@@ -109,102 +99,9 @@ def centre_points(
             place = target + axis * FLOAT_LANES
             store(strips, place, select(is_tame, load(strips, place, BATCH), 0.0))
         errors = sqrt(squares) * FLOAT32_ERROR + ERROR_FLOOR
-        store(_list(known, UNIT), first, lanes(1.0))
-        store(_list(known, SQUARE), first, select(is_tame, squares, 0.0))
-        store(_list(known, ERROR), first, select(is_tame, errors, np.inf))
-
-
-@inline
-def _zeros() -> Vector:
-    return full(0.0, np.float32, FLOAT_LANES)
-
-
-@inline
-def _axis(strip: Span, axis: int) -> Vector:
-    """Zeros past the last axis."""
-    first = axis * FLOAT_LANES
-    return load(strip, first, FLOAT_LANES) if first < len(strip) else _zeros()
-
-
-@inline
-def _units_for(strip: Span, width: int) -> Vector:
-    """The finest unit that keeps each code, and each chunk's norm, within its limit."""
-    widest = longest = _zeros()
-    for start in range(0, width, CHUNK):
-        squares = _zeros()
-        for axis in range(start, min(start + CHUNK, width), 2):
-            one, other = _axis(strip, axis), _axis(strip, axis + 1)
-            widest = maximum(widest, maximum(abs(one), abs(other)))
-            squares += multiply_add(one, one, other * other)
-        longest = maximum(longest, squares)
-    return maximum(maximum(widest / LARGEST_CODE, sqrt(longest) / _LARGEST_CHUNK_NORM), ERROR_FLOOR)
-
-
-@inline
-def _as_pairs(low: Vector, high: Vector, raised: int) -> Vector:
-    low, high = convert(low, np.int32) + raised, convert(high, np.int32) + raised
-    return narrow_zipped(low & 255 | high * 256)
-
-
-@kernel
-def quantise(strips: Span, width: int, shift: int, raised: int, known: Span, codes: Span) -> None:
-    """Turn float32 strips into byte strips, with codes ``raised``, and update what is known."""
-    count = len(known) // 3
-    for first in range(0, count, FLOAT_LANES):
-        strip = part(strips, first * width, FLOAT_LANES * width)
-        target = (first & -BYTE_LANES) * (len(codes) // count) + (first & FLOAT_LANES)
-        units = _units_for(strip, width)
-        per_unit, squares, residuals = 1 / units, _zeros(), _zeros()
-        for start in range(0, width, CHUNK):
-            lead = place = target + start // CHUNK * CHUNK_STEPS * BYTE_LANES
-            sums = _zeros()
-            for axis in range(start, min(start + CHUNK, width), 2):
-                one, other = _axis(strip, axis) * per_unit, _axis(strip, axis + 1) * per_unit
-                low, high = (one + _ROUNDER) - _ROUNDER, (other + _ROUNDER) - _ROUNDER
-                one, other, place = one - low, other - high, place + BYTE_LANES
-                store(codes, place, _as_pairs(low, high, raised))
-                sums += low + high
-                squares += multiply_add(low, low, high * high)
-                residuals += multiply_add(one, one, other * other)
-            correction = (1 << shift) - 1 - convert(sums, np.int32) * LARGEST_CODE
-            store(codes, lead, narrow_zipped(correction))
-        # The residual is itself rounded: relatively in its sum, and by the division's error.
-        unit, lengths = convert(units, np.float64), load(_list(known, SQUARE), first, FLOAT_LANES)
-        lost = sqrt(convert(residuals, np.float64)) * unit * (1 + (width + 8) * FLOAT32_ERROR)
-        lost += sqrt(lengths) * FLOAT32_ERROR + ERROR_FLOOR
-        store(_list(known, UNIT), first, unit)
-        store(_list(known, SQUARE), first, convert(squares, np.float64) * unit * unit)
-        store(_list(known, ERROR), first, load(_list(known, ERROR), first, FLOAT_LANES) + lost)
-
-
-@inline
-def _clipped_code(values: Vector) -> Vector:
-    return (minimum(maximum(values, -LARGEST_EVEN_CODE), LARGEST_EVEN_CODE) + _ROUNDER) - _ROUNDER
-
-
-@kernel
-def quantise_evenly(strips: Span, width: int, shift: int, known: Span, codes: Span) -> None:
-    """``quantise`` for the Manhattan norm: every unit is 1, and SQUARE is the sum of the codes."""
-    count = len(known) // 3
-    for first in range(0, count, FLOAT_LANES):
-        strip, sums, residuals = (
-            part(strips, first * width, FLOAT_LANES * width),
-            _zeros(),
-            _zeros(),
-        )
-        place = (first & -BYTE_LANES) * (len(codes) // count) + (first & FLOAT_LANES)
-        for axis in range(0, width, 2):
-            if axis % CHUNK == 0:
-                store(codes, place, full((1 << shift) - 1, np.int16, FLOAT_LANES))
-                place += BYTE_LANES
-            one, other = _axis(strip, axis), _axis(strip, axis + 1)
-            low, high = _clipped_code(one), _clipped_code(other)
-            store(codes, place, _as_pairs(low, high, 0))
-            sums, place = sums + (low + high), place + BYTE_LANES
-            residuals += abs(one - low) + abs(other - high)
-        lost = convert(residuals, np.float64) * (1 + (width + 8) * FLOAT32_ERROR)
-        store(_list(known, SQUARE), first, convert(sums, np.float64))
-        store(_list(known, ERROR), first, load(_list(known, ERROR), first, FLOAT_LANES) + lost)
+        store(listed(known, UNIT), first, lanes(1.0))
+        store(listed(known, SQUARE), first, select(is_tame, squares, 0.0))
+        store(listed(known, ERROR), first, select(is_tame, errors, np.inf))
 
 
 @kernel
@@ -233,18 +130,16 @@ class Terms(NamedTuple):
 def strip_facts(known: Span, width: int, terms: Terms, facts: Span) -> None:
     """The rows' side of the scan's test, for strips ``width`` lanes wide."""
     for first in range(0, len(known) // 3, BATCH):
-        squares = load(_list(known, SQUARE), first, BATCH)
-        errors = load(_list(known, ERROR), first, BATCH)
+        squares = load(listed(known, SQUARE), first, BATCH)
+        errors = load(listed(known, ERROR), first, BATCH)
         if terms.least_error:
             errors = maximum((sqrt(squares) + errors) * terms.least_error, errors)
         errors = convert(convert(errors * INFLATION, np.float32), np.float64)
         bases = squares * terms.of_square + errors * errors * terms.of_squared_error
-        bases, errors = (
-            select(errors < np.inf, bases, -np.inf),
-            select(errors < np.inf, errors, 0.0),
-        )
+        bases = select(errors < np.inf, bases, -np.inf)
+        errors = select(errors < np.inf, errors, 0.0)
         start = first * 3 - (first & width - 1) * 2
-        units = load(_list(known, UNIT), first, BATCH) * terms.unit
+        units = load(listed(known, UNIT), first, BATCH) * terms.unit
         store(facts, start + BASE * width, convert(bases, np.float32))
         store(facts, start + ROW_ERROR * width, convert(errors, np.float32))
         store(facts, start + ROW_UNIT * width, convert(units, np.float32))

@@ -116,11 +116,9 @@ def dense_estimate(name: str, dtype: type) -> Kernel:
 
     @inline
     def estimate(ruler: Ruler, queries: Rows, query: int, places: Span, bounds: Span) -> None:
-        values, point, width = (
-            view(ruler.rows.values, dtype),
-            dense_query(queries, query),
-            ruler.width,
-        )
+        values = view(ruler.rows.values, dtype)
+        point = dense_query(queries, query)
+        width = ruler.width
         ahead = _FETCHED_BYTES // (width * item_size) + 1
         for index in range(min(ahead, len(places))):
             for axis in range(0, min(width, _FETCHED_BYTES // item_size), line):

@@ -73,10 +73,8 @@ def soft_vote_slopes(
     distances, pulls = scratch(np.float64, MOST_CANDIDATES), scratch(np.float64, MOST_CANDIDATES)
     outcomes, sharpness_slope = scratch(np.float64, MOST_CANDIDATES), 0.0
     for position in range(len(candidates.anchors)):
-        anchor, others = (
-            candidates.anchors[position],
-            part(candidates.neighbors, position * count, count),
-        )
+        anchor = candidates.anchors[position]
+        others = part(candidates.neighbors, position * count, count)
         point, mean = part(points, anchor * width, width), 0.0
         for index in range(count):
             distances[index] = _distance(

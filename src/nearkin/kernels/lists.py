@@ -5,8 +5,9 @@ callers gather 64 marks before they list any.
 """
 
 from nearkin.kernels.machine.compiler import inline
+from nearkin.kernels.machine.marks import count_bits, set_lanes
 from nearkin.kernels.machine.spans import Span
-from nearkin.kernels.machine.vectors import count_bits, set_lanes, store
+from nearkin.kernels.machine.vectors import store
 
 MARKS = 64
 

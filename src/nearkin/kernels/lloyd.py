@@ -54,10 +54,8 @@ def _goes_on(centres: Centres, sums: Sums, course: Course, width: int) -> bool:
     for block in range(len(course.changed)):
         changed += course.changed[block]
     for cluster in range(centres.size):
-        high, low = (
-            part(sums.high, cluster * (width + 1), width + 1),
-            part(sums.low, cluster * (width + 1), width + 1),
-        )
+        high = part(sums.high, cluster * (width + 1), width + 1)
+        low = part(sums.low, cluster * (width + 1), width + 1)
         mean, weight = part(course.upcoming, cluster * width, width), high[width] + low[width]
         if not (changed and weight > 0):
             return False
@@ -88,9 +86,8 @@ def _move_centres(points: Points, centres: Centres, upcoming: Span, has_strips: 
             square += ((new[axis] - old[axis]) * points.scale) ** 2
             old[axis], values[axis] = new[axis], (new[axis] - points.origin[axis]) * points.scale
         for axis in range(width if has_strips else 0):
-            centres.strips[(cluster & -STRIP) * padded + axis * STRIP + cluster % STRIP] = values[
-                axis
-            ]
+            place = (cluster & -STRIP) * padded + axis * STRIP + cluster % STRIP
+            centres.strips[place] = values[axis]
         move = math.sqrt(square + total(squares)) * _INFLATION
         centres.moved[cluster] = (centres.moved[cluster] + move) * _ROUNDED_UP + _FLOOR
         farthest = max(farthest, move)
@@ -113,11 +110,9 @@ def iterator(is_wide: bool) -> Kernel:
         tasks: int,
     ) -> int:
         """Do up to so many tasks, and return why no more."""
-        size, count, summers = (
-            course.block_size,
-            len(points.errors),
-            schedule.starts[3] - schedule.starts[2],
-        )
+        size = course.block_size
+        count = len(points.errors)
+        summers = schedule.starts[3] - schedule.starts[2]
         for _ in range(tasks):
             round_, phase, task = take_task(schedule)
             if phase < 0:

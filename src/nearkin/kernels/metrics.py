@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.marks import bits
 from nearkin.kernels.machine.spans import Span, from_line_start, view
 from nearkin.kernels.machine.vectors import (
     Vector,
     arcsine,
-    bits,
     convert,
     cosine,
     full,

@@ -6,8 +6,9 @@ Nearness is the largest gap along any axis, which no Minkowski distance is below
 import numpy as np
 
 from nearkin.kernels.machine.compiler import kernel
+from nearkin.kernels.machine.marks import bits_at_most, lowest_bit
 from nearkin.kernels.machine.spans import Span, part
-from nearkin.kernels.machine.vectors import bits_at_most, lowest_bit, smallest
+from nearkin.kernels.machine.vectors import smallest
 from nearkin.kernels.tree import FAN_OUT, Tree
 from nearkin.kernels.tree_bounds import box_gaps
 

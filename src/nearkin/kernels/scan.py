@@ -32,17 +32,15 @@ from nearkin.kernels.collect import (
     trim,
 )
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.marks import bits_at_most, count_bits, lowest_bit
 from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import (
     Vector,
-    bits_at_most,
     convert,
-    count_bits,
     fold_minimum,
     full,
     lane_numbers,
     load,
-    lowest_bit,
     minimum,
     multiply_add,
     smallest,
@@ -100,7 +98,7 @@ class Run(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How many rows come before this panel, out of how many; 0 of 0 turns guessing off."""
+    """How many rows have been seen, out of how many; out of 0 turns guessing off."""
 
     seen: int
     rows: int
@@ -244,10 +242,8 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         rank = _likely_rank(job.ask.k, progress)
         if job.ask.k and pool.limit == np.inf and not pool.count:
             # With no limit yet, the most promising rows go first and set one for the others.
-            cut, flip = (
-                promising_score(run, count_bits(hits), probe, rank + (len(job.ask.skips) > 0)),
-                0,
-            )
+            cut = promising_score(run, count_bits(hits), probe, rank + (len(job.ask.skips) > 0))
+            flip = 0
             be_patient(job, pool)
         while waiting:
             offer_passing(pools, slot, probe, run, lowest_bit(waiting), cut, flip)
@@ -275,18 +271,14 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
                 group = part(groups, leader * steps, GROUP * steps)
                 for first in range(block, min(block + block_rows, rows), run_rows):
                     stop = min(first + run_rows, rows)
-                    strips, members = (
-                        (stop - first + lanes - 1) // lanes,
-                        part(probes, leader, GROUP),
-                    )
+                    strips = (stop - first + lanes - 1) // lanes
+                    members = part(probes, leader, GROUP)
                     run_tiles(Run(panel, first, values), strips, group, members, hits)
                     for member in range(GROUP):
                         if hits[member]:
                             own = part(values, member * lanes, len(values) - member * lanes)
-                            run, so_far = (
-                                Run(panel, first, own),
-                                Progress(progress.seen + stop, progress.rows),
-                            )
+                            run = Run(panel, first, own)
+                            so_far = Progress(progress.seen + stop, progress.rows)
                             offer_run(
                                 job,
                                 pools,
@@ -315,10 +307,8 @@ def exact_scan(job: Job, pools: Pools, start: int, stop: int) -> None:
                 store(places, 0, lane_numbers(np.int64, TILE_ROWS) + first)
                 estimate(ruler, job.ask.queries, asking, part(places, 0, count), keys)
                 for member in range(members):
-                    pool, own = (
-                        pools.states[group + member],
-                        part(keys, member * TILE_ROWS, TILE_ROWS),
-                    )
+                    pool = pools.states[group + member]
+                    own = part(keys, member * TILE_ROWS, TILE_ROWS)
                     marks = bits_at_most(load(own, 0, TILE_ROWS), pool.worst) & (1 << count) - 1
                     if marks:
                         offer_marked(pools, group + member, marks, own, first)

@@ -8,15 +8,13 @@ import numpy as np
 from nearkin.kernels.assign import LANES, Points, row_of, row_square, strip_measurer
 from nearkin.kernels.lists import MARKS, append_marked
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.marks import bits, bits_below, lowest_bit
 from nearkin.kernels.machine.spans import Span, scratch
 from nearkin.kernels.machine.vectors import (
-    bits,
-    bits_below,
     convert,
     full,
     gather,
     load,
-    lowest_bit,
     maximum,
     multiply_add,
     prefetch,

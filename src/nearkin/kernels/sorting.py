@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.machine.compiler import helper, inline
+from nearkin.kernels.machine.marks import bits_at_most, count_bits
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
-    bits_at_most,
     convert,
-    count_bits,
     full,
     lane_numbers,
     largest,

@@ -16,8 +16,9 @@ from nearkin.kernels.collect import (
     settle,
 )
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.marks import bits
 from nearkin.kernels.machine.spans import Span, part, scratch, view
-from nearkin.kernels.machine.vectors import bits, full, load, select, smallest, store
+from nearkin.kernels.machine.vectors import full, load, select, smallest, store
 from nearkin.kernels.metrics import FORMULAS, lanes
 from nearkin.kernels.rows import BATCH, Rows, Ruler, one_by_one
 

@@ -171,10 +171,8 @@ def fit_balls(norm: str) -> Kernel:
                 shares = full(0.0, np.float64, BATCH)
                 for first in range(start, stop, BATCH):
                     shares += _block(tree, axis, first, stop, 0.0) * (1 / (stop - start))
-                low, high = (
-                    ball[axis * FAN_OUT + child],
-                    ball[(tree.width + axis) * FAN_OUT + child],
-                )
+                low = ball[axis * FAN_OUT + child]
+                high = ball[(tree.width + axis) * FAN_OUT + child]
                 ball[axis * FAN_OUT + child] = min(max(total(shares), low), high)
             farthest = full(0.0, np.float64, BATCH)
             for first in range(start, stop, BATCH):

@@ -6,10 +6,9 @@ import numpy as np
 
 from nearkin.kernels.lists import append_marked
 from nearkin.kernels.machine.compiler import helper, inline, kernel
+from nearkin.kernels.machine.marks import bits_below, count_bits
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
-    bits_below,
-    count_bits,
     lane_numbers,
     largest,
     load,
@@ -201,10 +200,9 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: S
             links_of(tree, node, CHILD)[child] = nodes
             links_of(tree, nodes, START)[0], links_of(tree, nodes, STOP)[0] = start, stop
             links_of(tree, nodes, CHILD)[0] = LEAF
+            box = bounds_of(tree, node)
             for side in range(2 * tree.width):
-                bounds_of(tree, nodes)[side * FAN_OUT] = bounds_of(tree, node)[
-                    side * FAN_OUT + child
-                ]
+                bounds_of(tree, nodes)[side * FAN_OUT] = box[side * FAN_OUT + child]
             nodes += 1
         node += 1
     return nodes

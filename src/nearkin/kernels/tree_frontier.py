@@ -13,22 +13,24 @@ import numpy as np
 
 from nearkin.kernels.collect import DISTANCES, SUMS, Job, Pools, settle
 from nearkin.kernels.machine.compiler import helper, inline
-from nearkin.kernels.machine.spans import Span, part, per_line, scratch, view
-from nearkin.kernels.machine.vectors import (
-    Vector,
+from nearkin.kernels.machine.marks import (
     bits,
     bits_above,
     bits_at_most,
-    convert,
     count_bits,
+    lowest_bit,
+    set_lanes,
+)
+from nearkin.kernels.machine.spans import Span, part, per_line, scratch, view
+from nearkin.kernels.machine.vectors import (
+    Vector,
+    convert,
     full,
     lane_numbers,
     load,
-    lowest_bit,
     minimum,
     prefetch,
     select,
-    set_lanes,
     smallest,
     store,
 )

@@ -13,16 +13,9 @@ from nearkin.kernels.collect import (
     settle,
 )
 from nearkin.kernels.machine.compiler import inline
+from nearkin.kernels.machine.marks import bits_at_most, bits_below, count_bits
 from nearkin.kernels.machine.spans import Span, part, per_line, scratch
-from nearkin.kernels.machine.vectors import (
-    Vector,
-    bits_at_most,
-    bits_below,
-    count_bits,
-    load,
-    prefetch,
-    store,
-)
+from nearkin.kernels.machine.vectors import Vector, load, prefetch, store
 from nearkin.kernels.tree import (
     CHILD,
     EQUAL_LEAF,

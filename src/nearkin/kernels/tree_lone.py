@@ -11,13 +11,12 @@ import numpy as np
 
 from nearkin.kernels.collect import Job
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.marks import bits_at_most, lowest_bit
 from nearkin.kernels.machine.spans import Span, part, scratch, view
 from nearkin.kernels.machine.vectors import (
-    bits_at_most,
     full,
     lane_numbers,
     load,
-    lowest_bit,
     minimum,
     prefetch,
     prefetch_to_write,
@@ -81,10 +80,8 @@ def lone_search(norm: str) -> Kernel:
                 key = smallest(block)
                 is_best = key < best
                 best, second = min(best, key), min(second, max(best, key))
-                best_first, spare = (
-                    best_first + (first - best_first) * is_best,
-                    spare ^ LEAF_LANES * is_best,
-                )
+                best_first = best_first + (first - best_first) * is_best
+                spare = spare ^ LEAF_LANES * is_best
                 first += LEAF_LANES
             waiting &= waiting - 1
             if not waiting:

@@ -12,18 +12,16 @@ import numpy as np
 
 from nearkin.kernels.collect import Job
 from nearkin.kernels.machine.compiler import helper, inline
-from nearkin.kernels.machine.spans import Span, scratch
-from nearkin.kernels.machine.vectors import (
-    Vector,
+from nearkin.kernels.machine.marks import (
     bits_above,
     bits_at_most,
     bits_below,
     count_bits,
-    load,
     lowest_bit,
     set_lanes,
-    store,
 )
+from nearkin.kernels.machine.spans import Span, scratch
+from nearkin.kernels.machine.vectors import Vector, load, store
 from nearkin.kernels.tree import CHILD, FAN_OUT, Tree, bounds_of, link, links_of, slot_of
 
 MOST_SWEPT = 4096
@@ -59,10 +57,8 @@ def sweeper(gaps_to: Callable[..., Vector]) -> Callable[..., tuple[int, int]]:
         while waiting + count <= most:
             is_near = bits_at_most(gaps_to(tree, node, point, job, query), limit)
             children = load(links_of(tree, node, CHILD), 0, FAN_OUT)
-            near_branches, near_leaves = (
-                is_near & bits_above(children, 0),
-                is_near & bits_below(children, 0),
-            )
+            near_branches = is_near & bits_above(children, 0)
+            near_leaves = is_near & bits_below(children, 0)
             store(branches, waiting, set_lanes(near_branches) + slot_of(node, 0))
             store(leaves, count, set_lanes(near_leaves) + slot_of(node, 0))
             waiting, count = waiting + count_bits(near_branches), count + count_bits(near_leaves)

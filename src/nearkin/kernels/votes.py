@@ -9,9 +9,7 @@ from nearkin.kernels.machine.spans import Span, part
 
 
 class Ballots(NamedTuple):
-    """Each query's neighbours: the first k of ``stride``, or if k is 0, those between
-    two offsets.
-    """
+    """Each query's neighbours: the first k of ``stride`` or, if k is 0, those between offsets."""
 
     rows: Span
     weights: Span  # laid out as the rows are; empty when all are equal
@@ -49,10 +47,8 @@ def elect(
     classes = len(class_weights)
     is_kept = len(scores) == len(winners) * classes
     for query in range(len(winners)):
-        tally, (start, stop) = (
-            part(scores, query * classes * is_kept, classes),
-            _extent(ballots, query),
-        )
+        tally = part(scores, query * classes * is_kept, classes)
+        (start, stop) = _extent(ballots, query)
         for index in range(start, stop):
             tally[labels[ballots.rows[index]]] += _weight(ballots, index)
         winner, most = -1, 0.0

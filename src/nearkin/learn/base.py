@@ -140,9 +140,8 @@ class NeighborsBase(MultiOutputMixin, Estimator):
                     'resolve this problem either set p >= 1 or algorithm="brute".'
                 )
             warnings.warn(
-                "Mind that for 0 < p < 1, Minkowski metrics are not distance metrics. "
-                "Continuing the "
-                "execution with `algorithm='brute'`.",
+                "Mind that for 0 < p < 1, Minkowski metrics are not distance metrics. Continuing "
+                "the execution with `algorithm='brute'`.",
                 stacklevel=3,
             )
             algorithm = "brute"
@@ -225,9 +224,8 @@ class KNeighborsMixin(NeighborsBase):
         if k > self.n_samples_fit_ - (X is None):
             raise ValueError(
                 f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but "
-                f"n_neighbors = {k}, "
-                f"n_samples_fit = {self.n_samples_fit_}, "
-                f"n_samples = {self.n_samples_fit_ if X is None else X.shape[0]}"
+                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}, n_samples = "
+                f"{self.n_samples_fit_ if X is None else X.shape[0]}"
             )
         graph = self._graph_for(X)
         distances, rows = graph.query(k) if graph else self._index(X).query(X, k)
@@ -242,10 +240,7 @@ class KNeighborsMixin(NeighborsBase):
         """``kneighbors`` as a sparse matrix of ones or, with ``mode="distance"``, of distances."""
         check_fitted(self, "n_samples_fit_")
         graphs.check_mode(mode)
-        distances, rows = self._nearest_now(X, n_neighbors)
-        found = Neighborhoods(
-            distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1]
-        )
+        found = Neighborhoods.of_nearest(*self._nearest_now(X, n_neighbors))
         return graphs.as_graph(found, mode, self.n_samples_fit_)
 
 
@@ -256,10 +251,8 @@ class RadiusNeighborsMixin(NeighborsBase):
         self, X: Any, radius: Any = None, sort_results: bool = False
     ) -> Neighborhoods:
         check_fitted(self, "n_samples_fit_")
-        X, radius = (
-            X if X is None else self._validated(X),
-            self.radius if radius is None else radius,
-        )
+        X = X if X is None else self._validated(X)
+        radius = self.radius if radius is None else radius
         if graph := self._graph_for(X):
             return graph.neighborhoods(radius, sort_results)
         return self._index(X).neighborhoods(X, radius, sort_results)
@@ -300,9 +293,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """``radius_neighbors`` as a sparse matrix of ones or, with ``mode="distance"``, of
-        distances.
-        """
+        """``radius_neighbors`` as a sparse matrix of ones or, by ``mode``, of distances."""
         check_fitted(self, "n_samples_fit_")
         graphs.check_mode(mode)
         return graphs.as_graph(

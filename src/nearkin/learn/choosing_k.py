@@ -114,9 +114,8 @@ class _ChoosesK(KNeighborsMixin):
         given, (X, y) = X, self._validated(X, y, reset=True)
         self._fit_valid(X, y)
         y = y.ravel() if is_classifier(self) and y.shape[1:] == (1,) else y
-        keeps_frame = callable(self.scoring) and hasattr(
-            given, "columns"
-        )  # a scorer may use its names
+        # A scorer may use the names of the columns.
+        keeps_frame = callable(self.scoring) and hasattr(given, "columns")
         grid = [
             (k, weights) for k in self._candidates(X.shape[0]) for weights in self._weightings()
         ]

@@ -100,9 +100,7 @@ class KNeighborsVoter(ClassifierBase, KNeighborsMixin):
         return self._stacked([labels.classes[election.winners] for labels, election in pairs])
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, in the order of ``classes_``; a list for
-        several outputs.
-        """
+        """Each class's share of the vote, ordered as ``classes_``; a list for several outputs."""
         elections = self._elect(self._ballots(X), scores=True)
         return self._per_output([vote.probabilities(election.scores) for election in elections])
 
@@ -268,9 +266,8 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
             is_label = labels.classes == self.outlier_label_[output]
             if not is_label.any():
                 warnings.warn(
-                    f"Outlier label {self.outlier_label_[output]} is not in training "
-                    "classes. All class "
-                    "probabilities of outliers will be assigned with 0.",
+                    f"Outlier label {self.outlier_label_[output]} is not in training classes. All "
+                    "class probabilities of outliers will be assigned with 0.",
                     stacklevel=3,
                 )
             elif scores:
@@ -288,8 +285,6 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsMixin):
         return self._stacked(predictions)
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, in the order of ``classes_``; a list for
-        several outputs.
-        """
+        """Each class's share of the vote, ordered as ``classes_``; a list for several outputs."""
         elections = self._elect(X, scores=True)
         return self._per_output([vote.probabilities(election.scores) for election in elections])

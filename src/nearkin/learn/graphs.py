@@ -69,9 +69,8 @@ class GraphSearch:
         if self._fewest < (needed := k + self._is_own):
             raise ValueError(
                 f"{needed} neighbors per samples are required, but some samples have only "
-                f"{self._fewest} "
-                "neighbors in precomputed graph matrix. Decrease number of neighbors used or "
-                "recompute the graph with more neighbors."
+                f"{self._fewest} neighbors in precomputed graph matrix. Decrease number of "
+                "neighbors used or recompute the graph with more neighbors."
             )
         chosen = offsets[:-1, None] + np.arange(k)
         return self._distances[chosen], self._rows[chosen]

@@ -96,9 +96,8 @@ class NeighborsFeatureSelector(SelectorMixin, BaseEstimator):
         targets = Targets(labels.codes.astype(np.float64), True, np.ones(len(rows)))
         even = (points - points.mean(axis=0)) / np.where(spreads > 0, spreads, 1)
         lesson = Lesson(even, targets, random.randint(2**31 - 1), self.n_jobs)
-        self.feature_weights_ = lesson.learn("manhattan", np.arange(len(rows)), False, effort=2) * (
-            spreads > 0
-        )
+        learned = lesson.learn("manhattan", np.arange(len(rows)), False, effort=2)
+        self.feature_weights_ = learned * (spreads > 0)
         anchors = np.arange(min(len(rows), _MOST_ANCHORS))
         judge = Judge(labels.codes, labels.weights(None), anchors, np.ones(len(anchors)))
         kept = self._choose(

@@ -50,11 +50,9 @@ class Labels:
         if len(classes) > len(self.classes):
             moved, counts = np.searchsorted(classes, self.classes), np.zeros(len(classes), np.int64)
             counts[moved] = self.counts
-            self._codes, self.classes, self.counts = (
-                moved[self.codes].astype(np.int64),
-                classes,
-                counts,
-            )
+            self._codes = moved[self.codes].astype(np.int64)
+            self.classes = classes
+            self.counts = counts
 
     def append(self, column: Array) -> None:
         self.include(column)

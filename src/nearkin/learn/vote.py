@@ -157,9 +157,7 @@ def probabilities(scores: Array) -> Array:
 
 
 def average(ballots: Ballots, values: Array) -> Array:
-    """Means of (rows, outputs) float64 values. A query with no neighbours gets NaN
-    and a warning.
-    """
+    """Means of (rows, outputs) float64 values; NaN, with a warning, for no neighbours."""
     means = np.empty((count(ballots), values.shape[1]))
     votes.average(ballots, values, values.shape[1], means)
     if (len(ballots.weights) or not ballots.k) and (is_empty := np.isnan(means[:, 0])).any():

@@ -164,12 +164,10 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_neighbors, self.metric, self.share, self.max_iter = (
-            n_neighbors,
-            metric,
-            share,
-            max_iter,
-        )
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.share = share
+        self.max_iter = max_iter
         self.random_state, self.n_jobs = random_state, n_jobs
 
     def __sklearn_tags__(self) -> Any:
@@ -217,10 +215,8 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
     def _adjust(self, points: Matrix, codes: Array, anchors: Array, features: Array) -> Array:
         """One search, then a pass over the features on its cached candidates."""
         count = min(self.n_neighbors + _SPARE_CANDIDATES, len(codes) - 1)
-        pairs, k = (
-            _CachedPairs(points, self.metric_, anchors, count, self.n_jobs),
-            min(self.n_neighbors, count),
-        )
+        pairs = _CachedPairs(points, self.metric_, anchors, count, self.n_jobs)
+        k = min(self.n_neighbors, count)
         is_ally = (codes[pairs.others] == codes[pairs.anchors]).astype(np.uint8)
         workers = threads.thread_count(self.n_jobs, 100 * is_ally.size)
 

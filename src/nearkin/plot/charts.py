@@ -30,10 +30,8 @@ def error_by_k(model: Any, ax: Any = None) -> Any:
     """The error, or other score, for each k of a fitted ``KNeighborsClassifierCV`` or regressor."""
     ax, results = style.axes(ax), model.cv_results_
     is_error = is_classifier(model) and model.scoring in (None, "accuracy")
-    ks, values = (
-        results["param_n_neighbors"],
-        1 - results["mean_test_score"] if is_error else results["mean_test_score"],
-    )
+    ks = results["param_n_neighbors"]
+    values = 1 - results["mean_test_score"] if is_error else results["mean_test_score"]
     weightings, lines = list(dict.fromkeys(results["param_weights"])), []
     for index, weights in enumerate(weightings):
         chosen = np.flatnonzero([one == weights for one in results["param_weights"]])
@@ -60,10 +58,8 @@ def confusion(actual: Any, predicted: Any, ax: Any = None) -> Any:
     classes, codes, sizes = np.unique(
         np.concatenate([actual, predicted]), return_inverse=True, return_counts=True
     )
-    shown, places = (
-        np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CONFUSED]),
-        np.full(len(classes), -1),
-    )
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CONFUSED])
+    places = np.full(len(classes), -1)
     places[shown] = np.arange(len(shown))
     rows, columns = places[codes].reshape(2, -1)
     counts = np.zeros((len(shown), len(shown)), int)
@@ -81,10 +77,8 @@ def confusion(actual: Any, predicted: Any, ax: Any = None) -> Any:
             va="center",
             color="white" if shares[row, column] > 0.35 else style.INK,
         )
-    labels, text = (
-        list(map(style.short, classes[shown])),
-        {**style.plain(), "fontsize": 10 if len(shown) <= _MOST_COUNTED else 7},
-    )
+    labels = list(map(style.short, classes[shown]))
+    text = {**style.plain(), "fontsize": 10 if len(shown) <= _MOST_COUNTED else 7}
     slant = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 40 else {}
     ax.set_xticks(range(len(labels)), labels, **text, **slant)
     ax.set_yticks(range(len(labels)), labels, **text)

@@ -16,10 +16,9 @@ class _Graph(graphviz.Digraph):
             return getattr(super(), method)(*args, **options)
         except graphviz.ExecutableNotFound:
             raise RuntimeError(
-                "drawing a graph needs Graphviz's `dot` program: install it with `apt "
-                "install graphviz`, "
-                "`brew install graphviz` or `winget install graphviz`. `.source` gives the "
-                "DOT text without it"
+                "drawing a graph needs Graphviz's `dot` program: install it with `apt install "
+                "graphviz`, `brew install graphviz` or `winget install graphviz`. `.source` "
+                "gives the DOT text without it"
             ) from None
 
     def render(self, *args: Any, **options: Any) -> Any:
@@ -56,9 +55,8 @@ def tree_graph(
         for node in level:
             axis = tree.axes[node]
             name = graphviz.escape(str(tree.axis_name(axis) if names is None else names[axis]))
-            label = f"{node}: {point_text(tree.points[node])}" + f"\\nsplits {name}" * bool(
-                tree.children(node)
-            )
+            split = f"\\nsplits {name}" if tree.children(node) else ""
+            label = f"{node}: {point_text(tree.points[node])}{split}"
             graph.node(str(node), graphviz.nohtml(label), fillcolor=fills.get(node, "white"))
             for child, side in ((tree.left[node], "≤"), (tree.right[node], "≥")):
                 if child != NO_NODE:

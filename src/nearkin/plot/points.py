@@ -117,13 +117,11 @@ def decision_regions(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     low, high = np.nanmin(plane.points, axis=0), np.nanmax(plane.points, axis=0)
     margin = np.where(high > low, 0.05 * (high - low), 1)
     xs, ys = np.linspace(low - margin, high + margin, _GRID).T
-    predicted = model.predict(
-        _like(X, np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2))
-    ).reshape(_GRID, _GRID)
+    grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+    predicted = model.predict(_like(X, grid)).reshape(_GRID, _GRID)
     if (classes := getattr(model, "classes_", None)) is not None:
-        predicted = to_rgba_array(style.COLORS)[
-            np.searchsorted(classes, predicted) % len(style.COLORS)
-        ]
+        codes = np.searchsorted(classes, predicted)
+        predicted = to_rgba_array(style.COLORS)[codes % len(style.COLORS)]
     ax.imshow(
         predicted,
         extent=(xs[0], xs[-1], ys[0], ys[-1]),
@@ -140,9 +138,8 @@ def neighbors(model: Any, X: Any, y: Any, query: Any, ax: Any = None) -> Any:
     """One query, joined to the neighbours that a model fitted to ``X`` and ``y`` asks."""
     ax, plane, row = style.axes(ax), _plane(X), np.asarray(query, float).reshape(1, -1)
     asked = _like(X, row)
-    found = (
-        model.explain(asked).indices if hasattr(model, "explain") else model.kneighbors(asked)[1]
-    )[0]
+    is_auto = hasattr(model, "explain")
+    found = model.explain(asked).indices[0] if is_auto else model.kneighbors(asked)[1][0]
     _scatter(ax, plane, y)
     centre = plane.place(row)[0]
     ax.add_collection(

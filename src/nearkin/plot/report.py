@@ -22,9 +22,8 @@ class Section:
     note: str = ""
     facts: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Callable[..., Any]] = field(default_factory=dict)  # caption: function of ax
-    tables: list[Sequence[Sequence[Any]]] = field(
-        default_factory=list
-    )  # each starts with its header
+    # Each starts with its header.
+    tables: list[Sequence[Sequence[Any]]] = field(default_factory=list)
 
 
 def _image(draw: Callable[..., Any]) -> str:
@@ -38,9 +37,8 @@ def _image(draw: Callable[..., Any]) -> str:
 
 
 def write_page(path: Path, title: str, sections: list[Section]) -> None:
-    template = Environment(loader=PackageLoader("nearkin.plot", "."), autoescape=True).get_template(
-        "report.html"
-    )
+    pages = Environment(loader=PackageLoader("nearkin.plot", "."), autoescape=True)
+    template = pages.get_template("report.html")
     page = template.render(title=title, sections=sections, image=_image, version=__version__)
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))

@@ -110,8 +110,7 @@ def _draw_search(
 
 
 def partition(tree: TextbookKDTree, query: Any = None, k: int = 1, ax: Any = None) -> Any:
-    """The plane as a 2-D textbook tree cuts it, to nine levels, with thinner lines for deeper
-    splits.
+    """The plane as a 2-D textbook tree cuts it, to nine levels, the deeper ones thinner.
 
     Up to 40 points show their row numbers. A query is a star, with a circle through its k-th
     neighbour; the cells that its search pruned are shaded.

@@ -36,6 +36,11 @@ class Neighborhoods(NamedTuple):
     rows: Array
     offsets: Array
 
+    @classmethod
+    def of_nearest(cls, distances: Array, rows: Array) -> "Neighborhoods":
+        """From arrays of shape (queries, k)."""
+        return cls(distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+
 
 def new_pairs(shape: int | tuple[int, int]) -> Pairs:
     return Pairs(np.empty(shape), np.empty(shape, np.int64))

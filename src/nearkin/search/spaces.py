@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nearkin.kernels.collect import CHORD, LINEAR, ROOT, UNBOUNDED, Reach
+from nearkin.kernels.collect import CHORD, LINEAR, ROOT, Reach
 from nearkin.kernels.encode import AS_GIVEN, CENTRED_UNITS, UNITS, unit_rows
 from nearkin.kernels.metrics import TINY
 from nearkin.kernels.rows import BATCH
@@ -18,7 +18,6 @@ from nearkin.search.checks import Array
 ROUNDING = 1 + 2.0**-28  # above the relative error of any sum that the column limit allows
 SAME = Reach(LINEAR, 1.0, 0.0)
 NEARLY_SAME = Reach(LINEAR, ROUNDING, TINY)
-NO_REACH = Reach(UNBOUNDED, 0.0, 0.0)
 NO_SLACK = np.empty(0)
 _EPSILON = 2.0**-52
 

@@ -47,8 +47,7 @@ class _Tree(Index):
         breadth_first: bool = False,
         sort_results: bool = True,
     ) -> Any:
-        """Find the k nearest rows: (distances, indices), or without ``return_distance`` the
-        indices.
+        """Find the k nearest rows: (distances, indices), or only the indices.
 
         The last three arguments choose a strategy in scikit-learn, and cannot change an answer
         here. Results are always sorted.

@@ -113,18 +113,15 @@ class TextbookKDTree:
                 axes = _most_varied(self.points[orders[0, places]], sizes)
             middles = (starts + stops) // 2
             if median == "sampled":
-                middles = np.sort(random.integers(starts, stops, (_SAMPLE, len(starts))), axis=0)[
-                    _SAMPLE // 2
-                ]
+                drawn = random.integers(starts, stops, (_SAMPLE, len(starts)))
+                middles = np.sort(drawn, axis=0)[_SAMPLE // 2]
             nodes = orders[axes, middles]
             self.axes[nodes] = axes
             if parents is None:
                 self.root = int(nodes[0])
             else:
-                self.left[parents[is_left]], self.right[parents[~is_left]] = (
-                    nodes[is_left],
-                    nodes[~is_left],
-                )
+                self.left[parents[is_left]] = nodes[is_left]
+                self.right[parents[~is_left]] = nodes[~is_left]
             # Send each point to its side. A stable sort by side keeps every order sorted.
             middle = middles[node_at]
             home[orders[axes[node_at], places]] = np.where(
@@ -134,10 +131,8 @@ class TextbookKDTree:
                 order[:] = order[np.argsort(home[order], kind="stable")]
             starts, stops = np.c_[starts, middles + 1].ravel(), np.c_[middles, stops].ravel()
             is_used = starts < stops
-            parents, is_left = (
-                np.repeat(nodes, 2)[is_used],
-                np.tile([True, False], len(nodes))[is_used],
-            )
+            parents = np.repeat(nodes, 2)[is_used]
+            is_left = np.tile([True, False], len(nodes))[is_used]
             starts, stops, depth = starts[is_used], stops[is_used], depth + 1
 
     def __len__(self) -> int:

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from nearkin.files.cells import NumberReader
 from nearkin.files.table import Table
+from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.columns import Columns
-from nearkin.learn.auto.estimators import AutoKNN, AutoKNNClassifier
+from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import CATEGORY, NUMBER
 from nearkin.search.checks import Array
 from nearkin.workflows.prediction import layout_of, read_feature
@@ -28,10 +29,8 @@ class Question:
     def __init__(self, model: AutoKNN, index: int) -> None:
         layout = layout_of(model)
         self._model, self._index, self._usual = model, index, layout["decimal"]
-        self.feature, self.is_date = (
-            model.features_[index],
-            layout["features"][index] in layout["dates"],
-        )
+        self.feature = model.features_[index]
+        self.is_date = layout["features"][index] in layout["dates"]
 
     @property
     def hint(self) -> str:
@@ -63,10 +62,8 @@ class Question:
 
 
 def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
-    why, questions = (
-        model.explain(Columns(values)),
-        [Question(model, i) for i in range(len(values))],
-    )
+    why = model.explain(Columns(values))
+    questions = [Question(model, i) for i in range(len(values))]
     rows, targets = model.training_rows(why.indices[0]), why.targets[0].tolist()
     neighbors = [
         {

@@ -48,9 +48,8 @@ def _ids(frame: Any, name: Any) -> Any:
 
 def _nearest_pairs(outputs: list[Array]) -> tuple[Neighborhoods, Array]:
     distances, numbers, targets = outputs
-    count, k = numbers.shape
-    found = Neighborhoods(distances.ravel(), numbers.ravel(), np.arange(count + 1) * k)
-    return found, targets.reshape(count * k, targets.shape[2])
+    flat = targets.reshape(numbers.size, targets.shape[2])
+    return Neighborhoods.of_nearest(distances, numbers), flat
 
 
 def _nearest(index: Any, points: Any, k: int, has_ids: bool) -> list[Any]:

@@ -37,18 +37,15 @@ class Clusters:
     notices: list[str]
 
     def rows(self) -> tuple[list[str], list[Piece]]:
-        return [*self.table.names, unused_name("cluster", self.table.names)], [
-            [*self.table.columns, self.labels]
-        ]
+        names = [*self.table.names, unused_name("cluster", self.table.names)]
+        return names, [[*self.table.columns, self.labels]]
 
     def _centre(self, members: Array) -> dict[str, Any]:
         centre: dict[str, Any] = {}
         for position, column in zip(self.features.positions, self.features.columns, strict=True):
-            role, name, values = (
-                self.features.roles[position],
-                self.table.name(position),
-                column[members],
-            )
+            role = self.features.roles[position]
+            name = self.table.name(position)
+            values = column[members]
             if role in (NUMBER, DATE):
                 mean = None if np.isnan(values).all() else float(np.nanmean(values))
                 centre[name] = shown(mean, is_date=True) if role == DATE else mean
@@ -124,9 +121,8 @@ def cluster(
         raise ValueError(f"--k is {k}, but {table.source} has only {counted(len(table), 'row')}")
     if k is None:
         show("Choosing the number of clusters")
-        sample = points[
-            np.sort(np.random.default_rng(seed).permutation(len(points))[:_MOST_CHOOSING_ROWS])
-        ]
+        order = np.random.default_rng(seed).permutation(len(points))
+        sample = points[np.sort(order[:_MOST_CHOOSING_ROWS])]
         choice = choose_clusters(
             sample, range(1, min(10, max(len(points) // 2, 1)) + 1), random_state=seed
         )

@@ -40,9 +40,8 @@ def table_points(path: Path | None, reading: ReadOptions, columns: str | None) -
     reader = NumberReader(table := read_table(path, reading), reading.decimal)
     positions = [0, 1]
     if columns or len(table.names) != 2:
-        positions = search_columns(reader, SearchOptions(1, columns=[columns] if columns else []))[
-            0
-        ]
+        options = SearchOptions(1, columns=[columns] if columns else [])
+        positions, _ = search_columns(reader, options)
     if len(positions) != 2:
         raise ValueError(
             f"a drawing needs 2 columns of numbers, not {len(positions)}; choose them with "
@@ -62,10 +61,8 @@ def draw(
         raise ValueError(f"{output} must end in one of {', '.join(_ENDINGS)}")
     if ending == ".gif" and query is None:
         raise ValueError("a .gif shows a search step by step, so it needs --query X,Y")
-    tree, point = (
-        TextbookKDTree(points, axis),
-        None if query is None else typed_points(query, "--query")[0],
-    )
+    tree = TextbookKDTree(points, axis)
+    point = None if query is None else typed_points(query, "--query")[0]
     found, figure = None if point is None else tree.nearest(point, k), Figure((6, 5.6))
     with replacing(output) as file:
         if ending == ".dot":

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nearkin.files.table import counted
-from nearkin.learn.auto.estimators import AutoKNN, AutoKNNClassifier, AutoKNNRegressor
+from nearkin.learn.auto.base import AutoKNN
+from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.learn.auto.features import CATEGORY, TEXT
 from nearkin.search.checks import Array
 from nearkin.workflows.datasets import Dataset
@@ -87,14 +88,10 @@ def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> Aut
 
 
 def train(dataset: Dataset, options: ModelOptions) -> AutoKNN:
-    """A model of all the rows, which knows the file's layout and numbers its rows as
-    the file does.
-    """
+    """A model of all the rows, which knows the file's layout and its row numbers."""
     model = fit(dataset, options)
-    model.table_, model.sample_indices_ = (
-        dataset.layout(),
-        dataset.row_numbers[model.sample_indices_],
-    )
+    model.table_ = dataset.layout()
+    model.sample_indices_ = dataset.row_numbers[model.sample_indices_]
     return model
 
 
@@ -149,9 +146,7 @@ class Evaluation:
         return {"tested": len(self.tested), "folds": len(self.choices), **scores}
 
     def summary(self) -> dict[str, Any]:
-        """With several rounds, the choices are the first's, and ``choices_by_fold``
-        has them all.
-        """
+        """The choices are the first round's, and ``choices_by_fold`` has those of all."""
         by_fold = {"choices_by_fold": self.choices} if len(self.choices) > 1 else {}
         return {**self.dataset.describe(), **self.choices[0], **self.scores(), **by_fold}
 
@@ -200,9 +195,7 @@ def evaluate(
     split: SplitOptions,
     on_round: Callable[[int, int], None] = lambda *_: None,
 ) -> Evaluation:
-    """Everything that is learned, the scaling included, is learned from each round's
-    training rows.
-    """
+    """Everything, the scaling included, is learned from each round's training rows."""
     parts, first, choices = tested_parts(dataset, split), None, []
     predicted, baseline = np.empty_like(dataset.y), np.empty_like(dataset.y)
     for number, tested in enumerate(parts):

@@ -27,8 +27,7 @@ def match_columns(table: Table, layout: dict[str, Any], names: list[str]) -> lis
     if width == len(names):
         return list(range(width))
     raise ValueError(
-        f"{table.source} has {counted(width, 'column')}, which cannot be matched by "
-        "position: give the "
-        f"{full} of the first table, or just the {len(names)} that are used "
+        f"{table.source} has {counted(width, 'column')}, which cannot be matched by position: "
+        f"give the {full} of the first table, or just the {len(names)} that are used "
         f"({', '.join(names[:12])})"
     )

@@ -11,8 +11,9 @@ from nearkin.files.cells import NumberReader, as_texts
 from nearkin.files.reading import read_pieces
 from nearkin.files.table import ReadOptions, Table, counted
 from nearkin.files.writing import Piece, unused_name
+from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.columns import Columns
-from nearkin.learn.auto.estimators import AutoKNN, AutoKNNClassifier
+from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT
 from nearkin.search.checks import Array
 from nearkin.search.threads import blocks
@@ -73,19 +74,15 @@ class Predictions:
     ) -> None:
         if proba and not isinstance(model, AutoKNNClassifier):
             raise ValueError("--proba is for classes, and this model predicts amounts")
-        self._model, self._layout, self._proba, self._explain = (
-            model,
-            layout_of(model),
-            proba,
-            explain,
-        )
+        self._model = model
+        self._layout = layout_of(model)
+        self._proba = proba
+        self._explain = explain
         wanted = [feature.name for feature in model.features_]
         pieces = read_pieces(path, expecting(reading, self._layout, wanted))
         first = next(pieces)
-        self._positions, self._reader = (
-            match_columns(first, self._layout, wanted),
-            NumberReader(first, reading.decimal, self._layout["decimal"]),
-        )
+        self._positions = match_columns(first, self._layout, wanted)
+        self._reader = NumberReader(first, reading.decimal, self._layout["decimal"])
         self._first_notices = list(first.notices)
         self._check_labels(first)
         self.rows = self.incomplete = self.unseen = 0
@@ -137,11 +134,9 @@ class Predictions:
     def _columns(self, table: Table) -> Columns:
         if table is not self._reader.table:
             self._reader = self._reader.moved_to(table)
-        is_incomplete, is_unseen, columns = (
-            np.zeros(len(table), bool),
-            np.zeros(len(table), bool),
-            [],
-        )
+        is_incomplete = np.zeros(len(table), bool)
+        is_unseen = np.zeros(len(table), bool)
+        columns = []
         for index, (feature, position) in enumerate(
             zip(self._model.features_, self._positions, strict=True)
         ):
@@ -153,10 +148,8 @@ class Predictions:
             if feature.role == CATEGORY:
                 is_unseen |= (feature.codes(column) < 0) & ~is_missing
             columns.append(column)
-        self.incomplete, self.unseen = (
-            self.incomplete + is_incomplete.sum(),
-            self.unseen + is_unseen.sum(),
-        )
+        self.incomplete = self.incomplete + is_incomplete.sum()
+        self.unseen = self.unseen + is_unseen.sum()
         return Columns(columns)
 
     def _answer(self, table: Table) -> Iterator[Piece]:

@@ -11,7 +11,7 @@ from nearkin.files.safe_output import check_output
 from nearkin.workflows import wording
 
 if TYPE_CHECKING:
-    from nearkin.learn.auto.estimators import AutoKNN
+    from nearkin.learn.auto.base import AutoKNN
     from nearkin.workflows.clustering import Clusters
     from nearkin.workflows.evaluation import Evaluation
 
@@ -87,10 +87,8 @@ def write_evaluation(
     from nearkin import plot
     from nearkin.plot.report import Section, write_page
 
-    dataset, facts = (
-        result.dataset,
-        {"tested rows": f"{summary['tested']:,}", "rounds": summary["folds"]},
-    )
+    dataset = result.dataset
+    facts = {"tested rows": f"{summary['tested']:,}", "rounds": summary["folds"]}
     figures: dict[str, Any] = {
         "Each column's share of the distance": partial(plot.feature_weights, model)
     }

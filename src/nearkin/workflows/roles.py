@@ -53,13 +53,9 @@ def numbers_rows(table: Table, position: int, values: Array) -> str | None:
         return None
     distinct = len(np.unique(values))
     if is_suspect:
-        return (
-            None
-            if 4 * distinct < len(values)
-            else ID
-            if _ID_NAME.search(name or "")
-            else ROW_NUMBER
-        )
+        if 4 * distinct < len(values):
+            return None
+        return ID if _ID_NAME.search(name or "") else ROW_NUMBER
     # Shuffled row numbers, or those that are left after some rows were deleted.
     is_dense = np.ptp(values) < 1.3 * len(values) or (
         len(values) > 50 and (steps > 0).all() and np.median(steps) <= 5
@@ -108,9 +104,9 @@ def _guess(reader: NumberReader, position: int, is_kept: bool) -> tuple[str, Arr
     if year_first > 0.5:
         return DATE, reader.read_dates(position)
     texts = as_texts(table.columns[position])
-    return UNCLEAR_DATE if unclear > 0.5 and not is_kept else _text_role(
-        name, texts, is_kept
-    ), texts
+    if unclear > 0.5 and not is_kept:
+        return UNCLEAR_DATE, texts
+    return _text_role(name, texts, is_kept), texts
 
 
 @dataclass(frozen=True)
@@ -144,10 +140,8 @@ def read_features(
         (TEXT, options.text),
     ):
         for position in table.find_all(named):
-            if given.setdefault(position, role) != role and (role, given[position]) != (
-                CATEGORY,
-                TARGET,
-            ):
+            known = given.setdefault(position, role)
+            if known != role and (role, known) != (CATEGORY, TARGET):
                 raise ValueError(
                     f"{table.name(position)!r} cannot be both {given[position]} and {role}"
                 )

@@ -96,9 +96,8 @@ def search_columns(reader: NumberReader, options: SearchOptions) -> tuple[list[i
         if not np.isnan(values[p]).all() and not numbers_rows(table, p, values[p])
     ] or numeric
     left = ", ".join(repr(table.name(position)) for position in others if position not in used)
-    return used, [f"left out {left}: not numbers, or row numbers or ids; --columns chooses"] * bool(
-        left
-    )
+    notice = f"left out {left}: not numbers, or row numbers or ids; --columns chooses"
+    return used, [notice] if left else []
 
 
 def points_of(reader: NumberReader, positions: list[int], options: SearchOptions) -> Array:
@@ -192,12 +191,7 @@ class Search:
         k, radius = self._options.k, self._options.radius
         if k:
             distances, rows = self._index.query(queries, k + self._is_own)
-            yield (
-                0,
-                Neighborhoods(
-                    distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1]
-                ),
-            )
+            yield 0, Neighborhoods.of_nearest(distances, rows)
             return
         # A little extra, since the distances are compared after they change their unit.
         reach = (

@@ -52,9 +52,8 @@ def _labels(table: Table, position: int, renames: dict[str, str], is_asked: bool
     known = counts.total()
     if len(counts) > MOST_CLASSES or (not is_asked and known >= 20 and len(counts) > 0.8 * known):
         raise ValueError(
-            f"{table.source}: {table.name(position)!r} has {len(counts):,} different values "
-            f"in {known:,} rows, "
-            "too many to be classes. Choose the column to predict with "
+            f"{table.source}: {table.name(position)!r} has {len(counts):,} different values in "
+            f"{known:,} rows, too many to be classes. Choose the column to predict with "
             f"--target.{_likely_targets(table)}"
         )
     spellings, final = dict[str, str](), {}

@@ -3,7 +3,7 @@
 from typing import Any
 
 _LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
-_MOST_NAMED = 20
+_MOST_NAMED, _MOST_SIDE_BY_SIDE = 20, 12
 
 
 def number(value: float | None) -> str:
@@ -51,6 +51,5 @@ def cluster_tables(summary: dict[str, Any]) -> tuple[list[Any], list[Any]]:
         for one in clusters
     ]
     rows = [["cluster", "rows", *clusters[0]["center"]], *centres]
-    return [list(scores), *zip(*cells, strict=True)], list(zip(*rows, strict=True)) if len(
-        clusters
-    ) <= 12 else rows
+    centre_table = list(zip(*rows, strict=True)) if len(clusters) <= _MOST_SIDE_BY_SIDE else rows
+    return [list(scores), *zip(*cells, strict=True)], centre_table

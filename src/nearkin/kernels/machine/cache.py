@@ -63,9 +63,7 @@ def load(name: str, argument_types: tuple[Any, ...]) -> CompileResult | None:
 
 @contextmanager
 def turn_to_compile(name: str, argument_types: tuple[Any, ...]) -> Iterator[None]:
-    """Wait for another process that is compiling the same kernel, as a cluster's
-    workers would be.
-    """
+    """Wait for any process that is compiling the same kernel, as a fellow worker may be."""
     from filelock import FileLock
 
     with ExitStack() as stack:

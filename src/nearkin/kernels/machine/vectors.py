@@ -18,7 +18,7 @@ from nearkin.kernels.machine.spans import element_pointer
 Vector: TypeAlias = Any
 
 _LANE = ir.IntType(32)
-_REGISTER_BITS = 256
+REGISTER_BITS = 256
 
 
 class VectorType(types.Type):
@@ -47,7 +47,7 @@ def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: VectorType) -> Any:
+def broadcast(context: Any, builder: Any, value: Any, source: Any, vector: VectorType) -> Any:
     if isinstance(source, VectorType):
         return value
     empty = context.get_value_type(vector)(ir.Undefined)
@@ -75,9 +75,7 @@ def _lanewise(
         vector = _common(*signature.args)
         assert vector is not None
         operands = zip(args, signature.args, strict=True)
-        return emit(
-            builder, vector, *(_broadcast(context, builder, *op, vector) for op in operands)
-        )
+        return emit(builder, vector, *(broadcast(context, builder, *op, vector) for op in operands))
 
     typers = (lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c))
     type_callable(function)(lambda context: typers[arity - 1])
@@ -92,7 +90,7 @@ def _instruction(on_floats: str, on_integers: str) -> Callable[..., Any]:
     )(*args)
 
 
-def _comparison(symbol: str) -> Callable[..., Any]:
+def comparison(symbol: str) -> Callable[..., Any]:
     on_floats = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
     compare = _instruction(on_floats, "icmp_signed")
     return lambda builder, vector, left, right: compare(builder, vector, symbol, left, right)
@@ -101,7 +99,7 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 def _keep(symbol: str) -> Callable[..., Any]:
     # Compare and select is one instruction on x86; minnum, with its NaN rule, is three.
     return lambda builder, vector, left, right: builder.select(
-        _comparison(symbol)(builder, vector, left, right), left, right
+        comparison(symbol)(builder, vector, left, right), left, right
     )
 
 
@@ -157,7 +155,7 @@ for _name, _symbol in {
     "gt": ">",
     "ge": ">=",
 }.items():
-    _lanewise(getattr(operator, _name), 2, _comparison(_symbol), gives_mask=True)
+    _lanewise(getattr(operator, _name), 2, comparison(_symbol), gives_mask=True)
 _lanewise(operator.invert, 1, _instruction("not_", "not_"))
 _lanewise(abs, 1, _llvm_function("fabs"))
 
@@ -178,7 +176,7 @@ def full(typer: Any, value: Any, dtype: Any, lanes: Any) -> Any:
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = VectorType(dtype.instance_type, lanes.literal_value)
-    return vector(value, dtype, lanes), lambda context, builder, signature, args: _broadcast(
+    return vector(value, dtype, lanes), lambda context, builder, signature, args: broadcast(
         context, builder, args[0], value, vector
     )
 
@@ -339,7 +337,7 @@ def widen_unzipped(typer: Any, vector: Any) -> Any:
 @intrinsic
 def fold_minimum(typer: Any, vector: Any) -> Any:
     """The lane-by-lane minimum of the registers that a wide vector fills."""
-    result = VectorType(vector.dtype, _REGISTER_BITS // vector.dtype.bitwidth)
+    result = VectorType(vector.dtype, REGISTER_BITS // vector.dtype.bitwidth)
     return result(vector), lambda context, builder, signature, args: _fold(
         builder, vector, args[0], _keep("<"), result.lanes
     )
@@ -352,80 +350,9 @@ def select(typer: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         operands = zip(args[1:], signature.args[1:], strict=True)
-        return builder.select(
-            args[0], *(_broadcast(context, builder, *o, vector) for o in operands)
-        )
+        return builder.select(args[0], *(broadcast(context, builder, *o, vector) for o in operands))
 
     return vector(mask, chosen, otherwise), generate
-
-
-@intrinsic
-def bits(typer: Any, mask: Any) -> Any:
-    """A mask as an integer, lane 0 in the lowest bit."""
-    return types.int64(mask), lambda context, builder, signature, args: builder.zext(
-        builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64)
-    )
-
-
-def _marker(symbol: str) -> Any:
-    def define(typer: Any, vector: Any, limit: Any) -> Any:
-        piece = min(vector.lanes, _REGISTER_BITS // vector.dtype.bitwidth)
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            limits = _broadcast(context, builder, args[1], limit, VectorType(vector.dtype, piece))
-            word = ir.IntType(64)
-            marks = word(0)
-            for first in range(0, vector.lanes, piece):
-                values = shuffle(builder, args[0], args[0], range(first, first + piece))
-                mask = _comparison(symbol)(builder, vector, values, limits)
-                some = builder.zext(builder.bitcast(mask, ir.IntType(piece)), word)
-                # An empty assembly statement stops LLVM from packing the masks together, slowly.
-                some = builder.asm(ir.FunctionType(word, [word]), "", "=r,0", [some], False)
-                marks = builder.or_(marks, builder.shl(some, word(first)))
-            return marks
-
-        return types.int64(vector, limit), generate
-
-    return intrinsic(define)
-
-
-# ``bits(vector <= limit)`` and its kin for the hottest loops, a register at a time.
-bits_at_most, bits_below, bits_above = _marker("<="), _marker("<"), _marker(">")
-
-
-@intrinsic
-def lowest_bit(typer: Any, number: Any) -> Any:
-    """The position of the lowest set bit."""
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(
-        args[0], cgutils.false_bit
-    )
-
-
-@intrinsic
-def count_bits(typer: Any, number: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
-
-
-# For each 8-bit mask, its set lanes first.
-_SET_LANES = bytes(
-    lane for mask in range(256) for lane in sorted(range(8), key=lambda lane: ~mask >> lane & 1)
-)
-
-
-@intrinsic
-def set_lanes(typer: Any, marks: Any) -> Any:
-    """Eight int32 lanes that start with the positions of the set bits among the lowest eight."""
-    vector = VectorType(types.int32, 8)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        table = context.insert_unique_const(
-            builder.module, "nearkin.set_lanes", cgutils.make_bytearray(_SET_LANES)
-        )
-        rows = builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer())
-        row = builder.gep(rows, [builder.and_(args[0], args[0].type(255))])
-        return builder.zext(builder.load(row, align=1), context.get_value_type(vector))
-
-    return vector(types.int64), generate
 
 
 def _fold(builder: Any, vector: VectorType, value: Any, emit: Callable[..., Any], to: int) -> Any:

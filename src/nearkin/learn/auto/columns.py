@@ -25,9 +25,7 @@ class Columns(list[Array]):
 
 
 def as_text(value: Any) -> str:
-    """A category's name, which is the same whether a frame holds it as 3 or 3.0, or
-    as True or 1.
-    """
+    """A category's name: the same for 3 and 3.0, and for True and 1."""
     if isinstance(value, bool | np.bool_) or value in ("True", "False"):
         return str(int(value in (True, "True")))
     if isinstance(value, float | np.floating):
@@ -57,9 +55,8 @@ def _from_objects(values: Any, are_categories: bool = False) -> Array:
 
 def _from_array(values: Array) -> Array:
     if values.dtype.kind in "mM":
-        return (
-            values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        ) / np.timedelta64(1, "D")
+        elapsed = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return elapsed / np.timedelta64(1, "D")
     if (
         values.dtype.kind in "iu"
         and len(values)
@@ -85,9 +82,8 @@ def to_texts(column: Array) -> Array:
     if column.dtype == object:
         return column
     distinct, places = np.unique(column, return_inverse=True)
-    return np.array([None if np.isnan(value) else as_text(value) for value in distinct], object)[
-        places
-    ]
+    texts = [None if np.isnan(value) else as_text(value) for value in distinct]
+    return np.array(texts, object)[places]
 
 
 def _number(text: str) -> float:

@@ -40,9 +40,8 @@ def infer_role(column: Array) -> str:
     distinct = set(sample)
     if len(distinct) > _MOST_CODES and 2 * sum(map(_is_numeral, distinct)) > len(distinct):
         return NUMBER  # reading it will name any stray word
-    is_wordy = sum(len(_TOKEN.findall(text)) for text in distinct) >= _LEAST_TEXT_TOKENS * len(
-        distinct
-    )
+    words = sum(len(_TOKEN.findall(text)) for text in distinct)
+    is_wordy = words >= _LEAST_TEXT_TOKENS * len(distinct)
     is_varied = len(distinct) > min(len(sample) / 2, 50)
     return TEXT if is_wordy and is_varied else CATEGORY
 

@@ -116,9 +116,7 @@ class Tuner:
         return Neighbors(*others_nearest(index, points, anchors, max(k for _, k in votes)))
 
     def _each(self, function: Any, items: list[Any]) -> list[Any]:
-        """Independent trials share out the threads, which scales better than each
-        using them all.
-        """
+        """Trials share out the threads, which scales better than each using them all."""
         cycles = 3000.0 * len(self) * len(items) * (len(self) > _LEAST_THREADED_ROWS)
         workers = threads.thread_count(self.n_jobs, cycles)
         inner = max(threads.thread_count(self.n_jobs) // max(min(workers, len(items)), 1), 1)
@@ -156,9 +154,9 @@ class Tuner:
             return [(loss * handicaps[geometry.scaling.name], geometry) for loss, geometry in pairs]
 
         if len(plain) == 1:
-            options = [plain[0], replace(plain[0], metric="manhattan")][
-                : 1 if self.fixed.metric else 2
-            ]
+            options = (
+                plain if self.fixed.metric else [*plain, replace(plain[0], metric="manhattan")]
+            )
             return min(ranked(options), key=_LOSS)[1], plain[0]
         results = sorted(ranked(plain), key=_LOSS)
         # Raw units can be right, but weights are best learned from equal spreads.

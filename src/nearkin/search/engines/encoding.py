@@ -10,6 +10,7 @@ from nearkin.kernels import encode
 from nearkin.kernels.encode import ERROR, Frame, Terms
 from nearkin.kernels.machine.spans import aligned
 from nearkin.kernels.metrics import TINY
+from nearkin.kernels.quantise import quantise, quantise_evenly
 from nearkin.kernels.rows import BATCH
 from nearkin.kernels.scan import PROBE, Panel
 from nearkin.kernels.tiles import (
@@ -161,7 +162,7 @@ class Encoder:
 
     def _quantise(self, floats: Strips, is_query: bool, codes: Array) -> None:
         raised = LARGEST_CODE * is_query
-        encode.quantise(floats.values, self.width, self._shift, raised, floats.known, codes)
+        quantise(floats.values, self.width, self._shift, raised, floats.known, codes)
 
     def panel(self, rows: Array, places: Array, workers: int = 1) -> Panel:
         lanes, count = self.lanes, -(-len(places) // BYTE_LANES) * BYTE_LANES
@@ -248,7 +249,7 @@ class EvenEncoder(Encoder):
         return Terms(2.0 ** (self._shift - 16), 1.0, 0.0, 0.0)
 
     def _quantise(self, floats: Strips, is_query: bool, codes: Array) -> None:
-        encode.quantise_evenly(floats.values, self.width, self._shift, floats.known, codes)
+        quantise_evenly(floats.values, self.width, self._shift, floats.known, codes)
 
     def _aim(self, facts: Array, units: Array, sums: Array) -> None:
         facts["gain"], facts["tolerance"] = -2, 1

@@ -128,11 +128,9 @@ class ScanEngine(Engine):
         sink: Sink,
     ) -> Iterator[None]:
         count = share.stop - share.start
-        job, pools, probes = (
-            make_job(sink),
-            new_pools(count, request.k, memory),
-            np.zeros(count, PROBE),
-        )
+        job = make_job(sink)
+        pools = new_pools(count, request.k, memory)
+        probes = np.zeros(count, PROBE)
         probes["query"], probes["scale"] = np.arange(share.start, share.stop), 1
         open_pools(job, pools, probes)
         at_once = int(_CYCLES_PER_CALL / (count * self._pair_cycles()))
@@ -195,10 +193,8 @@ class FilteredScanEngine(ScanEngine):
         )
         rows = span.stop - span.start
         while len(waiting):
-            probes, pools = (
-                self.encoder.probes(request.queries, waiting),
-                new_pools(len(waiting), request.k, memory),
-            )
+            probes = self.encoder.probes(request.queries, waiting)
+            pools = new_pools(len(waiting), request.k, memory)
             open_pools(job, pools, probes.facts)
             for block in panels:
                 progress = Progress(block.start - span.start, rows)

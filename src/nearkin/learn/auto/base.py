@@ -1,0 +1,293 @@
+"""What the Auto estimators share: fitting, tuning the vote, and explaining."""
+
+import warnings
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from nearkin.learn import vote
+from nearkin.learn.auto import features
+from nearkin.learn.auto.columns import Columns, read_columns
+from nearkin.learn.auto.features import TEXT, Encoded, Feature
+from nearkin.learn.auto.geometry import Geometry
+from nearkin.learn.auto.inputs import column_roles, complete_target, refuse_names
+from nearkin.learn.auto.judging import Judge, Neighbors, Vote, smoothed
+from nearkin.learn.auto.scaling import SCALES
+from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
+from nearkin.learn.base import check_fitted
+from nearkin.learn.replay import replaying
+from nearkin.search.checks import Array, Matrix
+from nearkin.search.metrics import ALIASES, NAMES
+
+METRICS = sorted(
+    set(NAMES)
+    - {"precomputed", "pyfunc", "seuclidean", "mahalanobis", "haversine", "inner_product"}
+)
+# Scorers whose best vote the built-in losses find, without calling them.
+CLASS_SCORINGS = (None, "accuracy", "balanced_accuracy")
+AMOUNT_SCORINGS = (
+    None,
+    "r2",
+    "neg_mean_squared_error",
+    "neg_root_mean_squared_error",
+    "neg_mean_absolute_error",
+)
+
+
+class Explanation(NamedTuple):
+    """The neighbours behind each prediction. All but the first are shaped (queries, k)."""
+
+    predictions: Array
+    indices: Array  # rows of the training data
+    distances: Array  # after scaling and weighting
+    shares: Array  # of the vote; each query's sum to 1
+    targets: Array
+
+
+class AutoKNN(BaseEstimator):
+    _own_scorings: tuple[str | None, ...] = AMOUNT_SCORINGS
+    table_: dict[str, Any]  # for a model trained from a file, that file's layout
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
+        "scale": [StrOptions(set(SCALES)), None],
+        "learn": [StrOptions(set(LEARNED)), None],
+        "metric": [StrOptions(set(METRICS)), None],
+        "weights": [StrOptions(set(vote.WEIGHT_NAMES)), None],
+        "scoring": [str, callable, None],
+        "categorical": ["array-like", None],
+        "text": ["array-like", None],
+        "random_state": ["random_state"],
+        "n_jobs": [Integral, None],
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int | None = None,
+        *,
+        scale: str | None = None,
+        learn: str | None = None,
+        metric: str | None = None,
+        weights: str | None = None,
+        scoring: Any = None,
+        categorical: Any = None,
+        text: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors, self.scale, self.learn = n_neighbors, scale, learn
+        self.metric, self.weights, self.scoring = metric, weights, scoring
+        self.categorical, self.text = categorical, text
+        self.random_state, self.n_jobs = random_state, n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _check_target(self, y: Array) -> Array:
+        raise NotImplementedError
+
+    def _tuners(self, y: Array, base: Tuner) -> list[tuple[Any, Tuner]]:
+        """Each class weighting to try, with its tuner. The first also chooses the geometry."""
+        raise NotImplementedError
+
+    def _new_knn(self, **settings: Any) -> Any:
+        raise NotImplementedError
+
+    def _thinned(
+        self, points: Matrix, y: Array, metric: str, settings: dict[str, Any]
+    ) -> Array | None:
+        return None
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Make each open choice by leave-one-out on these rows, then keep them."""
+        self._validate_params()
+        if isinstance(self.scoring, str) and self.scoring not in self._own_scorings:
+            from sklearn.metrics import get_scorer
+
+            get_scorer(self.scoring)  # refuses an unknown name before any work
+            if self.scoring in CLASS_SCORINGS + AMOUNT_SCORINGS:
+                raise ValueError(f"scoring={self.scoring!r} is not for {type(self).__name__}")
+        y = complete_target(y, type(self).__name__)
+        columns, y = read_columns(X), self._check_target(y)
+        if len(y) != len(columns[0]):
+            raise ValueError(
+                "Found input variables with inconsistent numbers of samples: "
+                f"{[len(columns[0]), len(y)]}"
+            )
+        if (self.n_neighbors or 1) > len(y):
+            raise ValueError(
+                f"n_neighbors is {self.n_neighbors}, but there are only n_samples={len(y)} rows"
+            )
+        names = columns.names or [f"x{index}" for index in range(len(columns))]
+        roles = column_roles(columns, names, self.categorical, self.text)
+        columns = features.conform(columns, names, roles)
+        fitted = [Feature.fit(*column) for column in zip(names, roles, columns, strict=True)]
+        encoded = features.encode(fitted, columns)
+        geometry, settings = self._tune(encoded, y)
+        points, kept = geometry.points(encoded), np.arange(len(y))
+        if (thinned := self._thinned(points, y, geometry.metric, settings)) is not None:
+            kept, columns, points = thinned, columns.take(thinned), points[thinned]
+            # Condensing keeps what 1-NN needs; a larger k would outvote it.
+            settings["n_neighbors"] = min(self.n_neighbors or 1, len(kept))
+        return self._assemble(fitted, geometry, settings, columns, y[kept], kept, points)
+
+    def _tune(self, encoded: Encoded, y: Array) -> tuple[Geometry, dict[str, Any]]:
+        metric = ALIASES.get(self.metric or "", self.metric)
+        fixed = Fixed(self.scale, metric, self.learn, self.weights, self.n_neighbors)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        tuners = self._tuners(y, Tuner(encoded, y, None, fixed, seed, self.n_jobs))
+        if len(y) < 3:
+            settings = {
+                "n_neighbors": self.n_neighbors or 1,
+                "weights": self.weights or "uniform",
+                **tuners[0][0],
+            }
+            geometry = Geometry.fit(self.scale or "zscore", self.metric or "euclidean", encoded)
+            return replace(geometry, text_weight=float(encoded.words is not None)), settings
+        first = tuners[0][1]
+        (geometry, found), votes = first.geometry(), first.votes()
+        best, options = votes[0], tuners[0][0]
+        if len(votes) * len(tuners) > 1:
+            judge = first.judge()
+            points = geometry.points(encoded)
+            found = found or first.search(
+                points, geometry.metric, judge.anchors, votes, self.n_jobs
+            )
+            losses = [
+                smoothed(self._losses(points, y, more, judge, found, votes), votes)
+                for more, _ in tuners
+            ]
+            which, index = np.unravel_index(np.argmin(losses), np.shape(losses))
+            best, options = votes[index], tuners[which][0]
+        return geometry, {
+            "n_neighbors": self.n_neighbors or best.k,
+            "weights": best.weights,
+            **options,
+        }
+
+    def _losses(
+        self,
+        points: Matrix,
+        y: Array,
+        options: Any,
+        judge: Judge,
+        found: Neighbors,
+        votes: list[Vote],
+    ) -> Array:
+        if not callable(self.scoring) and self.scoring in self._own_scorings:
+            return judge.losses(found, votes)
+        from sklearn.metrics import check_scoring
+
+        model, queries = self._new_knn(**options).fit(points, y), points[judge.anchors]
+        scorer, truth = check_scoring(model, self.scoring), y[judge.anchors]
+        with warnings.catch_warnings(action="ignore"):  # such as a class that some k never predicts
+            scores = [
+                scorer(
+                    replaying(
+                        model, queries, vote.ballots_by_k(*found, weights)(k), weights, are_own=True
+                    ),
+                    queries,
+                    truth,
+                )
+                for weights, k in votes
+            ]
+        if np.isnan(scores).all():
+            raise ValueError(f"scoring={self.scoring!r} gave NaN for every choice")
+        return -np.nan_to_num(scores, nan=-1e300)
+
+    def _assemble(
+        self,
+        fitted: list[Feature],
+        geometry: Geometry,
+        settings: dict[str, Any],
+        columns: Columns,
+        y: Array,
+        kept: Array,
+        points: Matrix = None,
+    ) -> Self:
+        """Become the model that these plain parts describe."""
+        if points is None:
+            points = geometry.points(features.encode(fitted, columns))
+        self.knn_ = self._new_knn(metric=geometry.metric, **settings).fit(points, y)
+        self.features_, self.geometry_, self.sample_indices_ = fitted, geometry, kept
+        self._settings, self._columns, self._y = settings, columns, y
+        self.n_features_in_ = len(fitted)
+        for stale in ("feature_names_in_", "table_"):
+            self.__dict__.pop(stale, None)
+        if columns.names is not None:
+            self.feature_names_in_ = np.array(columns.names, object)
+        self.n_neighbors_, self.weights_ = settings["n_neighbors"], settings["weights"]
+        self.scale_, self.metric_ = geometry.scaling.name, geometry.metric
+        self.learn_ = "none" if geometry.projection is None else LEARNED[geometry.projection.ndim]
+        self.choices_ = {
+            "scale": self.scale_,
+            "learn": self.learn_,
+            "metric": self.metric_,
+            **settings,
+        }
+        return self
+
+    @property
+    def feature_weights_(self) -> Array:
+        """How far each column of X moves a typical row, as shares that sum to 1."""
+        check_fitted(self, "knn_")
+        encoded = features.encode(
+            self.features_, self._columns.take(slice(None, None, len(self._y) // 5000 + 1))
+        )
+        owners, projection = features.encoded_owners(self.features_), self.geometry_.projection
+        spreads = replace(self.geometry_, projection=None).dense(encoded).var(axis=0)[: len(owners)]
+        if projection is not None:
+            spreads *= (projection.reshape(len(owners), -1) ** 2).sum(axis=1)
+        sizes = np.sqrt(np.bincount(owners, spreads, len(self.features_)))
+        sizes[[feature.role == TEXT for feature in self.features_]] = self.geometry_.text_weight
+        return sizes / (sizes.sum() or 1)
+
+    def points(self, X: Any) -> Matrix:
+        """Rows as the search sees them: encoded, scaled and weighted."""
+        check_fitted(self, "knn_")
+        columns, names = read_columns(X), [feature.name for feature in self.features_]
+        if columns.names is not None and self._columns.names is not None and columns.names != names:
+            refuse_names(columns.names, names)
+        if len(columns) != self.n_features_in_:
+            raise ValueError(
+                f"X has {len(columns)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        columns = features.conform(columns, names, [feature.role for feature in self.features_])
+        return self.geometry_.points(features.encode(self.features_, columns))
+
+    def predict(self, X: Any) -> Array:
+        """Predict each row of ``X``. Missing values and unseen categories are allowed."""
+        points = self.points(X)
+        return self.knn_.predict(points)
+
+    def explain(self, X: Any) -> Explanation:
+        """The neighbours behind each prediction, nearest first, with their shares of the vote."""
+        points = self.points(X)
+        distances, rows = self.knn_.kneighbors(points)
+        ballots = vote.nearest_ballots(distances, rows, self.weights_)
+        by_distance = ballots.weights if len(ballots.weights) else np.ones(rows.shape)
+        weights = by_distance * self._row_weights(rows)
+        predictions = replaying(self.knn_, points, ballots, self.weights_).predict(points)
+        return Explanation(
+            predictions,
+            self.sample_indices_[rows],
+            distances,
+            vote.probabilities(weights),
+            self._y[rows],
+        )
+
+    def _row_weights(self, rows: Array) -> Any:
+        return 1.0
+
+    def training_rows(self, indices: Any) -> Columns:
+        """The values of the training rows that ``explain`` names, column by column."""
+        if not np.isin(indices, self.sample_indices_).all():
+            raise ValueError("indices must be among sample_indices_, the rows that the model kept")
+        return self._columns.take(np.searchsorted(self.sample_indices_, indices))
