@@ -167,6 +167,13 @@ def count_inside(job: Job, pool: Any) -> None:
 
 
 @inline
+def count_unlisted(job: Job, pool: Any, count: int) -> None:
+    """The sink counts them too, so that a second run can be given room for all."""
+    pool.found += count
+    job.sink.owners[len(job.sink.owners) - 1] += count
+
+
+@inline
 def guess_limit(job: Job, pool: Any, limit: float) -> None:
     if limit < pool.limit:
         pool.limit = limit

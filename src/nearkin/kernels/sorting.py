@@ -119,7 +119,7 @@ def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
 @inline
 def _run_end(pairs: Pairs, start: int, count: int) -> int:
     keys, items, end = pairs.keys, pairs.items, start + 1
-    while end < count and is_before(keys[end - 1], items[end - 1], keys[end], items[end]):
+    while end < count and not is_before(keys[end], items[end], keys[end - 1], items[end - 1]):
         end += 1
     return min(end, count)
 

@@ -8,6 +8,7 @@ import numpy as np
 from nearkin.kernels.collect import (
     Job,
     Pools,
+    count_unlisted,
     is_removed,
     offer_marked,
     settle,
@@ -87,7 +88,7 @@ def leaf_reader(keys_of: Callable[..., Vector]) -> Callable[..., int]:
                     counted = (
                         bits_below(load(block_keys, 0, LEAF_LANES), pool.inside) & marks[index]
                     )
-                    pool.found += count_bits(counted)
+                    count_unlisted(job, pool, count_bits(counted))
                     marks[index] ^= counted
                 offered += count_bits(marks[index])
                 offer_marked(pools, 0, marks[index], block_keys, firsts[index])

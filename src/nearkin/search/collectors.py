@@ -117,6 +117,7 @@ def _pair_sink(room: int, counts: Array) -> Sink:
 
 def _listed(sink: Sink) -> Found:
     used = sink.owners[-1]
+    assert used <= len(sink.rows)
     return Found(Pairs(sink.distances[:used], sink.rows[:used]), sink.owners[:used])
 
 

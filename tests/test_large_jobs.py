@@ -1,0 +1,91 @@
+"""The paths that only large jobs take, on small ones: every size limit is shrunk."""
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from nearkin import Index, KMeans, pairwise_distances
+from tests.oracle import (
+    ENGINES,
+    assert_nearest,
+    assert_within,
+    make_data,
+    make_index,
+    plain_distances,
+)
+
+SHRUNK = {
+    "search.checks._CHECKED_AT_ONCE": 500,
+    "search.collectors._HOPED_PAIRS": 3,
+    "search.collectors._MOST_HOPED_PAIRS": 900,
+    "search.collectors._MOST_SORTED_AT_ONCE": 2000,
+    "search.copying._LEAST_SHARED": 10,
+    "search.copying._AT_ONCE": 3000,
+    "search.engines.building._BRANCH_VALUES": 1000,
+    "search.engines.building._COPIED_AT_ONCE": 300,
+    "search.engines.encoding._ENCODED_AT_ONCE": 4000,
+    "search.engines.inverted._CYCLES_PER_CALL": 100_000,
+    "search.engines.scans._CYCLES_PER_CALL": 200_000,
+    "search.engines.scans._MOST_KEPT_FLOAT_BYTES": 0,
+    "search.engines.scans._PANEL_VALUES": 6000,
+    "search.engines.scans._POOL_BYTES": 200_000,
+    "search.engines.trees._CYCLES_PER_CALL": 20_000,
+    "search.engines.trees._MAPPED_AT_ONCE": 100,
+    "search.engines.trees._MOST_QUERIES_PER_TASK": 70,
+    "search.pairwise._CYCLES_PER_CALL": 100_000,
+    "search.planner._LEAST_TRIED_CYCLES": 1000,
+    "search.planner._MOST_TRIED_VALUES": 5000,
+    "search.threads.CYCLES_PER_THREAD": 100,
+    "cluster.dense._CYCLES_PER_CALL": 30_000,
+    "cluster.dense._MOST_BOUND_BYTES": 0,
+    "cluster.sparse._VALUES_AT_ONCE": 3000,
+}
+
+
+@pytest.fixture
+def shrunk(monkeypatch):
+    for name, value in SHRUNK.items():
+        monkeypatch.setattr(f"nearkin.{name}", value)
+
+
+@pytest.mark.parametrize("engine", [*ENGINES, "sparse"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize(("kind", "columns"), [("normal", 2), ("grid", 7), ("scales", 70)])
+def test_searches(shrunk, rng, engine, metric, kind, columns):
+    X, Q = np.split(np.asfortranarray(make_data(rng, kind, 1100, columns)), [800])
+    if engine == "sparse":
+        index = Index(csr_array(X), metric, n_jobs=3)
+    else:
+        index = make_index(np.asfortranarray(X), engine, metric, n_jobs=3)
+    matrix = plain_distances(Q, X, metric)
+    np.testing.assert_array_equal(pairwise_distances(Q, X, metric, n_jobs=3), matrix)
+    for count, k in ((300, 1), (300, 20), (7, 600)):
+        assert_nearest(index.query(Q[:count], k), matrix[:count], k)
+        assert_within(index, Q[:count], matrix[:count], np.sort(matrix[:count])[:, k])
+    own = plain_distances(X, X, metric) + np.diag(np.full(len(X), np.inf))
+    assert_within(index, None, own, np.sort(own[0])[30])
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "ball_tree"])
+def test_thousands_of_rows_within_each_radius(rng, algorithm):
+    X, Q = rng.random((6000, 2)), rng.random((50, 2))
+    index = Index(X, algorithm=algorithm, n_jobs=1)
+    assert_within(index, Q, plain_distances(Q, X, "euclidean"), 0.6)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, csr_array])
+@pytest.mark.parametrize("columns", [2, 70])
+def test_kmeans(request, rng, convert, columns):
+    X = convert(rng.standard_normal((3000, columns)))
+    model = KMeans(50, max_iter=8, random_state=0, n_jobs=3)
+    centres, labels = model.fit(X).cluster_centers_, model.labels_
+    request.getfixturevalue("shrunk")
+    np.testing.assert_array_equal(model.fit(X).labels_, labels)
+    np.testing.assert_allclose(model.cluster_centers_, centres, atol=1e-12)
+
+
+def test_the_first_bad_value_is_named(shrunk):
+    X = np.ones((400, 5), order="F")
+    X[390, 0] = X[200, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 200, column 3"):
+        Index(X, n_jobs=3)
