@@ -1,4 +1,3 @@
-import imblearn.pipeline
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
@@ -99,9 +98,11 @@ def test_fcnn_keeps_enough_to_get_every_row_right(convert):
 
 
 def test_samplers_in_an_imbalanced_learn_pipeline():
-    pipeline = imblearn.pipeline.make_pipeline(
-        WilsonEditor(), Condenser(), KNeighborsClassifier(1)
-    ).fit(X, Y)
+    pipeline = (
+        pytest.importorskip("imblearn.pipeline")
+        .make_pipeline(WilsonEditor(), Condenser(), KNeighborsClassifier(1))
+        .fit(X, Y)
+    )
     assert (
         pipeline[-1].n_samples_fit_
         == len(pipeline[1].sample_indices_)
