@@ -200,7 +200,7 @@ def _paying_axes(
         preparing = size * width * kept / 12 + is_encoded * scans.encode_cycles(size, width)
         return count * (saved - lost) - preparing
 
-    if gain(most // 2, 0) < 5 * (finding + 10 * _PREPARING_CYCLES):
+    if gain(most // 2, 0) < 12 * finding + 50 * _PREPARING_CYCLES:
         return None
     leading = axes.leading_axes(encoder, trial.rows, most, thread_count(settings.n_jobs, finding))
     left = trial.shares_left(settings.metric, encoder, leading)
