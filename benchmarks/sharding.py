@@ -7,7 +7,7 @@ import time
 import dask
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 from scipy.spatial import cKDTree
 
 import nearkin
@@ -28,7 +28,7 @@ def cluster(**options):
     )
 
 
-def timed(work, rounds=3):
+def timed(work, rounds=5):
     answer, seconds = work(), []
     for _ in range(rounds):
         start = time.perf_counter()
@@ -71,6 +71,8 @@ def speed(rows, columns, queries, dtype):
         model = nearkin.dask.NearestNeighbors(n_neighbors=K).fit(X)
         sharded, answer = timed(lambda: model.kneighbors(Q))
         np.testing.assert_array_equal(answer, expected)
+        there = da.from_array(Q, (queries // 2, columns)).persist()
+        lazy, _ = timed(lambda: wait(dask.persist(*model.kneighbors(there))), 3)
         shards = dask.persist(*map(dask.delayed(PeerShard), X.to_delayed().ravel()))
         sent = dask.delayed(Q, traverse=False)
         peer, _ = timed(
@@ -84,8 +86,11 @@ def speed(rows, columns, queries, dtype):
         f"{local:.2f} s",
         f"{sharded:.2f} s",
         f"{peer:.2f} s",
+        f"{sharded / local:.2f}",
+        f"{sharded / peer:.2f}",
+        f"{lazy:.2f} s",
     ]
-    print(f"| {' | '.join(cells)} | {sharded / local:.2f} | {sharded / peer:.2f} |", flush=True)
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def beyond_memory():
@@ -106,7 +111,7 @@ def beyond_memory():
 if __name__ == "__main__":
     print(
         "| rows × columns, queries, k | local | Dask | Dask over SciPy or faiss | to local "
-        "| to peer |\n" + "|---" * 6 + "|"
+        "| to peer | Dask queries |\n" + "|---" * 7 + "|"
     )
     speed(10**7, 3, 10**6, np.float64)
     speed(10**6, 128, 2000, np.float32)

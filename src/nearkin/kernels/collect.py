@@ -308,7 +308,8 @@ def settle(job: Job, pools: Pools, slot: int, rank: int) -> None:
     pool, pairs = pools.states[slot], _pairs(pools, slot)
     spare, waiting = _pairs(pools, len(pools.states)), _pairs(pools, len(pools.states) + 1)
     offered = done = batch = pool.count - pool.settled
-    is_sorted = pool.settled < rank and offered > BATCH
+    # Once there is a bound, an estimator rules rows out sooner than sorting would.
+    is_sorted = k > 0 and offered > BATCH and (pool.settled < rank or not source.ruler.estimator)
     if source.keys == SUMS:
         _take_roots(job, pool, pairs, spare)
     elif source.keys == BOUNDS:

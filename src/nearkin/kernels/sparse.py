@@ -17,7 +17,7 @@ from nearkin.kernels.collect import (
 )
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
 from nearkin.kernels.machine.marks import bits
-from nearkin.kernels.machine.spans import Span, part, scratch, view
+from nearkin.kernels.machine.spans import Span, from_line_start, part, scratch, view
 from nearkin.kernels.machine.vectors import full, load, select, smallest, store
 from nearkin.kernels.metrics import FORMULAS, lanes
 from nearkin.kernels.rows import BATCH, Rows, Ruler, one_by_one
@@ -46,9 +46,10 @@ def sparse_measure(name: str, dtype: type) -> Kernel:
 
     @inline
     def measure(ruler: Ruler, queries: Rows, query: int, places: Span, distances: Span) -> None:
-        rows, most = ruler.rows, len(queries.room) // (BATCH + 1)
+        rows, room = ruler.rows, from_line_start(queries.room)
+        most = len(room) // (BATCH + 1)
         values, query_values = view(rows.values, dtype), view(queries.values, np.float64)
-        batch, point = part(queries.room, 0, most * BATCH), part(queries.room, most * BATCH, most)
+        batch, point = part(room, 0, most * BATCH), part(room, most * BATCH, most)
         for index in range(len(places)):
             here, end = rows.offsets[places[index]], rows.offsets[places[index] + 1]
             there, query_end = queries.offsets[query], queries.offsets[query + 1]

@@ -97,7 +97,7 @@ def query_maker(stored: Matrix, queries: Matrix) -> Callable[[], Rows]:
     if isinstance(queries, np.ndarray):
         return lambda: as_rows(queries, np.empty((BATCH + 1) * queries.shape[1] + BATCH))
     shared, size = as_rows(queries), (BATCH + 1) * (longest_row(stored) + longest_row(queries))
-    return lambda: shared._replace(room=np.empty(size))
+    return lambda: shared._replace(room=np.empty(size + BATCH))
 
 
 def _row(matrix: Matrix, index: int) -> Any:
