@@ -122,7 +122,7 @@ def assemble(outputs: list[Output], count: int, layers: Iterable[Layer]) -> list
     for ids, values in layers:
         for index, (whole, part) in enumerate(zip(wholes, values, strict=True)):
             if len(ids) == count:
-                wholes[index] = np.require(part, whole.dtype, "CW")
+                wholes[index] = np.require(part, whole.dtype, ["C", "W"])
             else:
                 _put_rows(whole, ids, part)
     return wholes
