@@ -148,8 +148,8 @@ def test_warmup_leaves_nothing_to_compile(cli, tmp_path):
 def test_the_portable_instructions_give_the_same_answers():
     code = """
         import pytest, sys
-        from nearkin.kernels.machine.instructions import has_byte_products
-        assert not has_byte_products()
+        from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
+        assert not HAS_BYTE_PRODUCTS
         chosen = "euclidean and (int8 or axes or kd_tree) and not sqeuclidean"
         sys.exit(pytest.main(["-p", "no:cacheprovider", "-n0", "tests/search/test_exactness.py",
         "-k", chosen]))

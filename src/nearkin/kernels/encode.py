@@ -28,11 +28,8 @@ from nearkin.kernels.metrics import TINY, Batch, column, lanes
 from nearkin.kernels.norms import add_square, keep_largest
 from nearkin.kernels.rows import BATCH, batch_at, transpose
 from nearkin.kernels.scan import BASE, INFLATION, ROW_ERROR, ROW_UNIT
-from nearkin.kernels.tiles import (
-    BYTE_LANES,
-    FLOAT_LANES,
-    GROUP,
-)
+from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES, GROUP
+from nearkin.kernels.words import WORD_CODES, lane_of
 
 AS_GIVEN, UNITS, CENTRED_UNITS = range(3)
 UNIT, SQUARE, ERROR = range(3)
@@ -107,12 +104,12 @@ def centre_points(
 @kernel
 def regroup(strips: Span, steps: int, width: int, count: int, groups: Span) -> None:
     """Copy the first rows of strips ``width`` lanes wide into groups, as unsigned words."""
-    twice = 0x10001 if width == BYTE_LANES else 1
+    twice = 0x10001 if width == BYTE_LANES and WORD_CODES == 2 else 1
     for row in range(count):
         lane, member = row & width - 1, row % GROUP
         source, target = (row - lane) * steps, (row - member) * steps + member
-        if width == BYTE_LANES:  # zipped
-            lane = lane & 16 | (lane & 7) << 1 | lane >> 3 & 1
+        if width == BYTE_LANES:
+            lane = lane_of(lane)
         for step in range(steps):
             groups[target + step * GROUP] = strips[source + lane + step * width] * twice
 

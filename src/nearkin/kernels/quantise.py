@@ -13,21 +13,20 @@ from nearkin.kernels.machine.vectors import (
     maximum,
     minimum,
     multiply_add,
-    narrow_zipped,
     sqrt,
     store,
 )
-from nearkin.kernels.tiles import (
-    BYTE_LANES,
+from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES
+from nearkin.kernels.words import (
     CHUNK,
     CHUNK_STEPS,
-    FLOAT_LANES,
+    LARGEST_CHUNK_NORM,
     LARGEST_CODE,
     LARGEST_EVEN_CODE,
+    WORD_CODES,
+    as_words,
 )
 
-# Rounding moves a chunk by at most 0.5 * sqrt(64) = 4, which keeps its norm within 180.
-_LARGEST_CHUNK_NORM = 175.9
 _ROUNDER = np.float32(1.5 * 2**23)  # adding this and taking it away rounds to a whole number
 
 
@@ -54,13 +53,25 @@ def _units_for(strip: Span, width: int) -> Vector:
             widest = maximum(widest, maximum(abs(one), abs(other)))
             squares += multiply_add(one, one, other * other)
         longest = maximum(longest, squares)
-    return maximum(maximum(widest / LARGEST_CODE, sqrt(longest) / _LARGEST_CHUNK_NORM), ERROR_FLOOR)
+    return maximum(maximum(widest / LARGEST_CODE, sqrt(longest) / LARGEST_CHUNK_NORM), ERROR_FLOOR)
 
 
 @inline
-def _as_pairs(low: Vector, high: Vector, raised: int) -> Vector:
+def _no_codes() -> Vector:
+    return full(0, np.int32, FLOAT_LANES)
+
+
+@inline
+def _with_pair(words: Vector, axis: int, low: Vector, high: Vector, raised: int) -> Vector:
+    """The words that hold ``axis``, with its code and the next added."""
     low, high = convert(low, np.int32) + raised, convert(high, np.int32) + raised
-    return narrow_zipped(low & 255 | high * 256)
+    pairs = low & 255 | (high & 255) * 256
+    return words | pairs * 65536 if axis & WORD_CODES - 1 else pairs
+
+
+@inline
+def _start_of(codes: Span, count: int, first: int) -> int:
+    return (first & -BYTE_LANES) * (len(codes) // count) + (first & FLOAT_LANES)
 
 
 @kernel
@@ -69,22 +80,24 @@ def quantise(strips: Span, width: int, shift: int, raised: int, known: Span, cod
     count = len(known) // 3
     for first in range(0, count, FLOAT_LANES):
         strip = part(strips, first * width, FLOAT_LANES * width)
-        target = (first & -BYTE_LANES) * (len(codes) // count) + (first & FLOAT_LANES)
+        target = _start_of(codes, count, first)
         units = _units_for(strip, width)
         per_unit, squares, residuals = 1 / units, _zeros(), _zeros()
         for start in range(0, width, CHUNK):
             lead = place = target + start // CHUNK * CHUNK_STEPS * BYTE_LANES
-            sums = _zeros()
+            sums, words = _zeros(), _no_codes()
             for axis in range(start, min(start + CHUNK, width), 2):
                 one, other = _axis(strip, axis) * per_unit, _axis(strip, axis + 1) * per_unit
                 low, high = (one + _ROUNDER) - _ROUNDER, (other + _ROUNDER) - _ROUNDER
-                one, other, place = one - low, other - high, place + BYTE_LANES
-                store(codes, place, _as_pairs(low, high, raised))
+                one, other = one - low, other - high
+                words = _with_pair(words, axis, low, high, raised)
+                place += BYTE_LANES * (axis & WORD_CODES - 1 == 0)
+                store(codes, place, as_words(words))
                 sums += low + high
                 squares += multiply_add(low, low, high * high)
                 residuals += multiply_add(one, one, other * other)
             correction = (1 << shift) - 1 - convert(sums, np.int32) * LARGEST_CODE
-            store(codes, lead, narrow_zipped(correction))
+            store(codes, lead, as_words(correction))
         # The residual is itself rounded: relatively in its sum, and by the division's error.
         unit, lengths = convert(units, np.float64), load(listed(known, SQUARE), first, FLOAT_LANES)
         lost = sqrt(convert(residuals, np.float64)) * unit * (1 + (width + 8) * FLOAT32_ERROR)
@@ -105,17 +118,18 @@ def quantise_evenly(strips: Span, width: int, shift: int, known: Span, codes: Sp
     count = len(known) // 3
     for first in range(0, count, FLOAT_LANES):
         strip = part(strips, first * width, FLOAT_LANES * width)
-        sums = _zeros()
-        residuals = _zeros()
-        place = (first & -BYTE_LANES) * (len(codes) // count) + (first & FLOAT_LANES)
+        sums, residuals, words = _zeros(), _zeros(), _no_codes()
+        place = _start_of(codes, count, first) - BYTE_LANES
         for axis in range(0, width, 2):
             if axis % CHUNK == 0:
-                store(codes, place, full((1 << shift) - 1, np.int16, FLOAT_LANES))
                 place += BYTE_LANES
+                store(codes, place, as_words(_no_codes() + ((1 << shift) - 1)))
             one, other = _axis(strip, axis), _axis(strip, axis + 1)
             low, high = _clipped_code(one), _clipped_code(other)
-            store(codes, place, _as_pairs(low, high, 0))
-            sums, place = sums + (low + high), place + BYTE_LANES
+            words = _with_pair(words, axis, low, high, 0)
+            place += BYTE_LANES * (axis & WORD_CODES - 1 == 0)
+            store(codes, place, as_words(words))
+            sums += low + high
             residuals += abs(one - low) + abs(other - high)
         lost = convert(residuals, np.float64) * (1 + (width + 8) * FLOAT32_ERROR)
         store(listed(known, SQUARE), first, convert(sums, np.float64))

@@ -45,11 +45,11 @@ from nearkin.kernels.machine.vectors import (
     multiply_add,
     smallest,
     store,
-    widen_unzipped,
 )
 from nearkin.kernels.rows import TILE_QUERIES, TILE_ROWS, TILE_SIZE, Asking, estimate
 from nearkin.kernels.sorting import key_at_rank
 from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES, GROUP, byte_tile, float_tile
+from nearkin.kernels.words import WORD, as_floats
 
 # A strip's facts, each a vector with a lane per row.
 BASE, ROW_UNIT, ROW_ERROR = range(3)
@@ -75,7 +75,7 @@ _BLOCK_BYTES = 1 << 17  # of strips, to stay in the second-level cache while the
 _RUN = 32  # strips whose tiles are computed before any row of them is offered
 _LANE_ROOM = BYTE_LANES + 8
 _NEVER_GUESSED = 3  # the least rank that ``_likely_rank`` would guess
-_RUN_VALUES = _RUN * GROUP * FLOAT_LANES
+_RUN_VALUES = _RUN * GROUP * BYTE_LANES
 
 
 class Panel(NamedTuple):
@@ -149,21 +149,17 @@ def _as_is(values: Vector) -> Vector:
     return values
 
 
-@inline
-def _widened(values: Vector) -> Vector:
-    return widen_unzipped(values)
-
-
 @cache
 def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
     tile, lanes = (byte_tile(norm), BYTE_LANES) if in_bytes else (float_tile(norm), FLOAT_LANES)
-    as_floats, dtype = (_widened, np.int16) if in_bytes else (_as_is, np.float32)
+    widened, dtype = (as_floats, WORD) if in_bytes else (_as_is, np.float32)
     is_euclidean, size = norm == "l2", GROUP * lanes
+    step_bytes = lanes * np.dtype(dtype).itemsize
 
     @inline
     def scores_of(values: Vector, facts: Span, probe: Any, bases: Vector) -> Vector:
         return multiply_add(
-            as_floats(values) * load(facts, ROW_UNIT * lanes, lanes), probe.gain, bases
+            widened(values) * load(facts, ROW_UNIT * lanes, lanes), probe.gain, bases
         )
 
     @inline
@@ -264,8 +260,9 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         steps, rows, slots = panel.steps, len(panel.places), len(pools.states)
         for slot in range(slots):
             _aim(probes[slot], pools.states[slot].limit, is_euclidean)
-        run_rows = min(max(_BLOCK_BYTES // (64 * steps), _RUN // 4), _RUN) * lanes
-        block_rows = max(_BLOCK_BYTES * lanes // (64 * steps * run_rows), 1) * run_rows
+        strips_per_block = _BLOCK_BYTES // (step_bytes * steps)
+        run_rows = min(max(strips_per_block, _RUN // 4), _RUN) * lanes
+        block_rows = max(strips_per_block * lanes // run_rows, 1) * run_rows
         for block in range(0, rows, block_rows):
             for leader in range(0, slots, GROUP):
                 group = part(groups, leader * steps, GROUP * steps)

@@ -1,9 +1,9 @@
 """Register tiles: five queries against a strip of rows, in float32 or in bytes.
 
 A strip is stored step by step, so each step is one vector with a lane per row. A float32 step is a
-coordinate. A byte step is two coordinates, and steps come in chunks led by a correction:
+coordinate. A byte step is a word of codes, and steps come in chunks led by a correction:
 
-    correction, pair 0, pair 1, ... pair 31, correction, pair 32, ...
+    correction, word 0, word 1, ... word 31, correction, word 32, ...
 """
 
 from collections.abc import Callable
@@ -13,19 +13,14 @@ from typing import Any
 import numpy as np
 
 from nearkin.kernels.machine.compiler import inline
-from nearkin.kernels.machine.instructions import byte_minima, byte_products
+from nearkin.kernels.machine.instructions import add_byte_minima, add_byte_products
 from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import Vector, full, load, multiply_add
 from nearkin.kernels.norms import STEPS
+from nearkin.kernels.words import CHUNK, CHUNK_STEPS, WORD, WORD_CODES
 
 GROUP = 5
 FLOAT_LANES, BYTE_LANES = 16, 32
-CHUNK = 64  # coordinates
-CHUNK_STEPS = 1 + CHUNK // 2
-MOST_BYTE_WIDTH = 256 * CHUNK
-# Query codes are raised by this much to be unsigned; 2 * 180 * 90 cannot saturate int16.
-LARGEST_CODE = 90
-LARGEST_EVEN_CODE = 127  # for minima
 
 
 @inline
@@ -35,12 +30,12 @@ def _add_product(so_far: Vector, rows: Vector, query: float) -> Vector:
 
 @inline
 def _add_byte_products(so_far: Vector, rows: Vector, query: int) -> Vector:
-    return so_far + byte_products(query, rows)
+    return add_byte_products(so_far, rows, query)
 
 
 @inline
 def _add_byte_minima(so_far: Vector, rows: Vector, query: int) -> Vector:
-    return so_far + byte_minima(query, rows)
+    return add_byte_minima(so_far, rows, query)
 
 
 def _group_sums(accumulate: Callable[..., Vector], lanes: int) -> Callable[..., Any]:
@@ -88,7 +83,7 @@ def float_tile(norm: str) -> Callable[..., Any]:
 
 
 def chunk_shift(width: int) -> int:
-    """Halving each chunk's sum this often makes room for them all in int16."""
+    """Halving each chunk's sum this often makes room for them all in a word."""
     return (-(-width // CHUNK) - 1).bit_length()
 
 
@@ -96,16 +91,17 @@ def chunk_shift(width: int) -> int:
 def byte_tile(norm: str) -> Callable[..., Any]:
     """Sums over the codes, in units of 2 ** shift, rounded up: of minima for "l1", else products.
 
-    The int16 sums of products may wrap on the way. Each chunk of codes has a norm of at most 180,
-    so by Cauchy-Schwarz its true sum is within 180² < 2¹⁵ − 256, and the wrapped sum ends up equal
-    to it. The correction takes away what raising the query's codes added, and makes the shift round
-    up.
+    The correction takes away what raising the query's codes added, and makes the shift round up.
+    Sums in int16 may wrap on the way. Their chunks have norms of at most 180, so by Cauchy-Schwarz
+    a true sum is within 180² < 2¹⁵ − 256, and the wrapped sum ends up equal to it.
     """
     sums_of = _group_sums(_add_byte_minima if norm == "l1" else _add_byte_products, BYTE_LANES)
 
     @inline
     def tile(strip: Span, group: Span, steps: int, shift: int) -> Any:
-        zero = full(0, np.int16, BYTE_LANES)
+        if WORD_CODES == 4:  # all one chunk
+            return sums_of(strip, group, 1, steps, load(strip, 0, BYTE_LANES))
+        zero = full(0, WORD, BYTE_LANES)
         totals = (zero, zero, zero, zero, zero)
         start = 0
         while start < steps:

@@ -7,8 +7,8 @@ calls always choose the same engines and need the same compiled kernels.
 import math
 from dataclasses import dataclass
 
-from nearkin.kernels.machine.instructions import has_byte_products
-from nearkin.kernels.tiles import MOST_BYTE_WIDTH
+from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
+from nearkin.kernels.words import MOST_BYTE_WIDTH
 from nearkin.search import trials
 from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.copying import by_rows, copy_rows
@@ -109,7 +109,7 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
     metric, rows, count, k = settings.metric, engine.stored, demand.count, demand.latest.k
     assert metric.space is not None
     size, width = len(rows), _space_width(metric, rows)
-    in_bytes = has_byte_products() and _fits_bytes(metric, rows)
+    in_bytes = HAS_BYTE_PRODUCTS and _fits_bytes(metric, rows)
     scanning = scans.query_cycles(size, width, k, in_bytes)
     filtering = count * scanning + scans.encode_cycles(size, width) + _PREPARING_CYCLES
     if isinstance(engine, TreeEngine):

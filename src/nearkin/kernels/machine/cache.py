@@ -30,6 +30,10 @@ def processor() -> tuple[str, str, str]:
     return cpu_target.target_context.codegen().magic_tuple()
 
 
+def has_feature(name: str) -> bool:
+    return f"+{name}" in processor()[2].split(",")
+
+
 @cache
 def _build_key() -> str:
     tools = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__)

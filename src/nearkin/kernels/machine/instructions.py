@@ -1,88 +1,104 @@
 """The one place that chooses a processor's instructions. Each has a portable form."""
 
-from functools import cache
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from nearkin.kernels.machine.cache import processor
+from nearkin.kernels.machine.cache import has_feature, processor
 from nearkin.kernels.machine.spans import element_pointer
 from nearkin.kernels.machine.vectors import call_llvm, shuffle
 
+# Whether a lane sums the products of its two bytes in one instruction, which beats float32.
+HAS_BYTE_PRODUCTS = has_feature("avx2")
+# The same for four bytes, with registers enough for a tile of such lanes.
+HAS_QUAD_PRODUCTS = has_feature("avx512vnni")
 
-@cache
-def has_byte_products() -> bool:
-    """Whether ``byte_products`` is a single instruction, and so faster than float32."""
-    return "+avx2" in processor()[2].split(",")
+
+def _half(builder: Any, vector: Any, half: int) -> Any:
+    return shuffle(builder, vector, vector, range(16 * half, 16 * half + 16))
 
 
-def _avx2_products(builder: Any, unsigned: Any, signed: Any) -> Any:
+def _vnni_sums(builder: Any, *operands: Any) -> Any:
+    result = ir.VectorType(ir.IntType(32), 16)
+    halves = [
+        call_llvm(
+            builder,
+            "llvm.x86.avx512.vpdpbusd.512",
+            result,
+            *(_half(builder, operand, half) for operand in operands),
+        )
+        for half in range(2)
+    ]
+    return shuffle(builder, halves[0], halves[1], range(32))
+
+
+def _avx2_sums(builder: Any, so_far: Any, *factors: Any) -> Any:
+    as_bytes = ir.VectorType(ir.IntType(8), 32)
     halves = [
         call_llvm(
             builder,
             "llvm.x86.avx2.pmadd.ub.sw",
             ir.VectorType(ir.IntType(16), 16),
-            *(
-                builder.bitcast(
-                    shuffle(builder, operand, operand, range(start, start + 16)),
-                    ir.VectorType(ir.IntType(8), 32),
-                )
-                for operand in (unsigned, signed)
-            ),
+            *(builder.bitcast(_half(builder, factor, half), as_bytes) for factor in factors),
         )
-        for start in (0, 16)
+        for half in range(2)
     ]
-    return shuffle(builder, halves[0], halves[1], range(32))
+    return builder.add(so_far, shuffle(builder, halves[0], halves[1], range(32)))
 
 
-def _portable_products(builder: Any, unsigned: Any, signed: Any) -> Any:
-    eight = signed.type([8] * 32)
-    low = builder.mul(
-        builder.lshr(builder.shl(unsigned, eight), eight),
-        builder.ashr(builder.shl(signed, eight), eight),
-    )
-    return builder.add(low, builder.mul(builder.lshr(unsigned, eight), builder.ashr(signed, eight)))
+def _portable_sums(builder: Any, so_far: Any, unsigned: Any, signed: Any) -> Any:
+    bits = signed.type.element.width
+    down = signed.type([bits - 8] * 32)
+    for above in range(0, bits, 8):
+        up = signed.type([above] * 32)
+        one = builder.lshr(builder.shl(unsigned, up), down)
+        other = builder.ashr(builder.shl(signed, up), down)
+        so_far = builder.add(so_far, builder.mul(one, other))
+    return so_far
 
 
-def _products(builder: Any, unsigned: Any, signed: Any) -> Any:
-    products = _avx2_products if has_byte_products() else _portable_products
-    return products(builder, unsigned, signed)
+def _sums(builder: Any, so_far: Any, unsigned: Any, signed: Any) -> Any:
+    if signed.type.element.width == 32:
+        native = _vnni_sums if HAS_QUAD_PRODUCTS else None
+    else:
+        native = _avx2_sums if HAS_BYTE_PRODUCTS else None
+    return (native or _portable_sums)(builder, so_far, unsigned, signed)
 
 
-def _in_every_lane(builder: Any, twice: Any, like: Any) -> Any:
-    pair = builder.bitcast(twice, ir.VectorType(ir.IntType(32), 1))
-    return builder.bitcast(shuffle(builder, pair, pair, [0] * 16), like.type)
+def _in_every_lane(builder: Any, four_bytes: Any, like: Any) -> Any:
+    word = builder.bitcast(four_bytes, ir.VectorType(ir.IntType(32), 1))
+    return builder.bitcast(shuffle(builder, word, word, [0] * like.type.element.width), like.type)
 
 
 @intrinsic
-def byte_products(typer: Any, unsigned_pair: Any, signed_pairs: Any) -> Any:
-    """For each of 32 int16 lanes, the dot product of its two signed bytes with two unsigned ones.
+def add_byte_products(typer: Any, so_far: Any, signed: Any, unsigned: Any) -> Any:
+    """To each of 32 int16 or int32 lanes, add the dot product of its signed bytes with others.
 
-    ``unsigned_pair`` is an int32 that holds its pair twice, since a 32-bit broadcast is a plain
-    load. AVX2 saturates where the portable form wraps: callers keep each result within int16.
+    ``unsigned`` is an int32, and holds a pair twice, since a 32-bit broadcast is a plain load.
+    AVX2 saturates where the portable form wraps: callers keep each pair's sum within int16.
     """
-    return signed_pairs(types.int32, signed_pairs), lambda context, builder, _, args: _products(
-        builder, _in_every_lane(builder, *args), args[1]
-    )
-
-
-@intrinsic
-def byte_minima(typer: Any, pair: Any, pairs: Any) -> Any:
-    """As ``byte_products``, but all bytes are signed, and the smaller of each two is summed."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        one, other = (
-            builder.bitcast(side, ir.VectorType(ir.IntType(8), 64))
-            for side in (_in_every_lane(builder, *args), args[1])
-        )
-        smaller = builder.select(builder.icmp_signed("<", one, other), one, other)
-        return _products(
-            builder, args[1].type([0x101] * 32), builder.bitcast(smaller, args[1].type)
-        )
+        return _sums(builder, args[0], _in_every_lane(builder, args[2], args[1]), args[1])
 
-    return pairs(types.int32, pairs), generate
+    return so_far(so_far, signed, types.int32), generate
+
+
+@intrinsic
+def add_byte_minima(typer: Any, so_far: Any, signed: Any, others: Any) -> Any:
+    """As ``add_byte_products``, but all bytes are signed, and the smaller of each two is summed."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words, as_bytes = args[1].type, ir.VectorType(ir.IntType(8), 4 * signed.dtype.bitwidth)
+        one = builder.bitcast(_in_every_lane(builder, args[2], args[1]), as_bytes)
+        other = builder.bitcast(args[1], as_bytes)
+        smaller = builder.select(builder.icmp_signed("<", one, other), one, other)
+        ones = builder.bitcast(as_bytes([1] * as_bytes.count), words)
+        return _sums(builder, args[0], ones, builder.bitcast(smaller, words))
+
+    return so_far(so_far, signed, types.int32), generate
 
 
 @intrinsic

@@ -205,7 +205,7 @@ def scratch(typer: Any, dtype: Any, length: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with builder.goto_entry_block():
             room = builder.alloca(context.get_data_type(result.dtype), length.literal_value)
-            room.align = 32
+            room.align = _LINE
         return _make(context, builder, result, room, _INDEX(length.literal_value))
 
     return result(dtype, length), generate

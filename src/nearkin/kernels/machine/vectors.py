@@ -13,12 +13,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from nearkin.kernels.machine.cache import has_feature
 from nearkin.kernels.machine.spans import element_pointer
 
 Vector: TypeAlias = Any
 
 _LANE = ir.IntType(32)
-REGISTER_BITS = 256
+REGISTER_BITS = 512 if has_feature("avx512f") else 256
 
 
 class VectorType(types.Type):

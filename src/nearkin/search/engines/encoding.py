@@ -13,15 +13,15 @@ from nearkin.kernels.metrics import TINY
 from nearkin.kernels.quantise import quantise, quantise_evenly
 from nearkin.kernels.rows import BATCH
 from nearkin.kernels.scan import PROBE, Panel
-from nearkin.kernels.tiles import (
-    BYTE_LANES,
+from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES, GROUP, chunk_shift
+from nearkin.kernels.words import (
     CHUNK,
     CHUNK_STEPS,
-    FLOAT_LANES,
-    GROUP,
+    FLOAT_UNIT,
     LARGEST_CODE,
     LARGEST_EVEN_CODE,
-    chunk_shift,
+    WORD,
+    WORD_CODES,
 )
 from nearkin.search import threads
 from nearkin.search.checks import Array
@@ -59,14 +59,14 @@ def power_of_two_scale(sizes: Any) -> Any:
 class Strips(NamedTuple):
     """Rows as the tiles read them, filled up to a multiple of 32."""
 
-    values: Array  # [strip, step, lane], of float32 or int16
+    values: Array  # [strip, step, lane], of float32 or of words of codes
     known: Array  # [UNIT | SQUARE | ERROR, row]
 
     def groups(self, count: int) -> Array:
         """The first rows, laid out as queries are."""
-        (_, steps, lanes), in_bytes = self.values.shape, self.values.dtype == np.int16
+        (_, steps, lanes), in_bytes = self.values.shape, self.values.dtype == WORD
         groups = np.zeros((-(-count // GROUP), steps, GROUP), np.int32 if in_bytes else np.float32)
-        words = self.values.view(np.uint16 if in_bytes else np.uint32)
+        words = self.values.view(f"u{self.values.itemsize}")
         encode.regroup(words, steps, lanes, count, groups.view(np.uint32))
         return groups
 
@@ -115,7 +115,9 @@ class Encoder:
 
     @property
     def steps(self) -> int:
-        return -(-self.width // 2) + -(-self.width // CHUNK) if self.in_bytes else self.width
+        if not self.in_bytes:
+            return self.width
+        return -(-self.width // WORD_CODES) + -(-self.width // CHUNK)
 
     @property
     def _shrink(self) -> float:
@@ -132,7 +134,7 @@ class Encoder:
 
     @property
     def _terms(self) -> Terms:
-        unit, norm = 2.0 ** (self._shift - 16) if self.in_bytes else 1.0, self.space.norm
+        unit, norm = 2**self._shift * FLOAT_UNIT if self.in_bytes else 1.0, self.space.norm
         if norm == "l2":
             return Terms(unit, self._shrink, -1.0, 0.0)
         return Terms(unit, 0.0, 0.0, self._least_relative_error if norm == "dot" else 0.0)
@@ -156,7 +158,7 @@ class Encoder:
                 codes[:] = values[: len(codes)]
             return floats
         if codes is None:
-            codes = np.empty((len(values) // 2, self.steps, BYTE_LANES), np.int16)
+            codes = np.empty((len(values) // 2, self.steps, BYTE_LANES), WORD)
         self._quantise(floats, is_query, codes)
         return Strips(codes, known)
 
@@ -166,7 +168,7 @@ class Encoder:
 
     def panel(self, rows: Array, places: Array, workers: int = 1) -> Panel:
         lanes, count = self.lanes, -(-len(places) // BYTE_LANES) * BYTE_LANES
-        dtype = np.int16 if self.in_bytes else np.float32
+        dtype = WORD if self.in_bytes else np.float32
         strips = aligned((count // lanes, self.steps, lanes), dtype)
         facts = aligned((count // lanes, 3, lanes), np.float32)
 
@@ -246,7 +248,7 @@ class EvenEncoder(Encoder):
 
     @property
     def _terms(self) -> Terms:
-        return Terms(2.0 ** (self._shift - 16), 1.0, 0.0, 0.0)
+        return Terms(2**self._shift * FLOAT_UNIT, 1.0, 0.0, 0.0)
 
     def _quantise(self, floats: Strips, is_query: bool, codes: Array) -> None:
         quantise_evenly(floats.values, self.width, self._shift, floats.known, codes)
