@@ -20,7 +20,7 @@ SHRUNK = {
     "search.collectors._MOST_HOPED_PAIRS": 900,
     "search.collectors._MOST_SORTED_AT_ONCE": 2000,
     "search.copying._LEAST_SHARED": 10,
-    "search.copying._AT_ONCE": 3000,
+    "search.copying._AT_ONCE": 300,
     "search.engines.building._BRANCH_VALUES": 1000,
     "search.engines.building._COPIED_AT_ONCE": 300,
     "search.engines.encoding._ENCODED_AT_ONCE": 4000,

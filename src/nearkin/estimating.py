@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from nearkin.search.checks import is_finite
+from nearkin.search.checks import Array, is_finite, is_pandas_frame
 
 _SIMPLE = frozenset({type(None), bool, int, float, str})
+_NUMBERS = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
 _MOST_REMEMBERED = 1000
 _accepted: set[tuple[Any, ...]] = set()
 
@@ -16,6 +17,12 @@ _accepted: set[tuple[Any, ...]] = set()
 @cache
 def _parameter_names(kind: Any) -> list[str]:
     return kind._get_param_names()
+
+
+def is_finite_array(values: Any, n_jobs: int | None = 1) -> bool:
+    if type(values) is not np.ndarray or values.dtype not in _NUMBERS:
+        return False
+    return values.dtype.kind != "f" or is_finite(values, n_jobs)
 
 
 class Estimator(BaseEstimator):
@@ -30,14 +37,24 @@ class Estimator(BaseEstimator):
             if key and len(_accepted) < _MOST_REMEMBERED:
                 _accepted.add(key)
 
-    def _takes_as_is(self, X: Any, is_fitting: bool) -> bool:
-        """Whether ``validate_data`` would do nothing but note or compare the number of columns."""
-        return (
-            type(X) is np.ndarray
-            and X.ndim == 2
-            and X.dtype in (np.float64, np.float32)
-            and X.size > 0
-            and "feature_names_in_" not in vars(self)
-            and (is_fitting or X.shape[1] == self.n_features_in_)
-            and is_finite(X, self.n_jobs)
-        )
+    def _plain_rows(self, X: Any, is_fitting: bool) -> Array | None:
+        """Do what ``validate_data`` would, if it would neither object nor warn. Else None."""
+        names = None
+        if is_pandas_frame(X):
+            labels = X.columns.tolist()
+            kinds = set(map(type, labels))
+            is_plain = kinds in ({str}, {int}) and len(set(labels)) == len(labels)
+            if not (is_plain and _NUMBERS.issuperset(X.dtypes.tolist())):
+                return None
+            X, names = X.to_numpy(), labels if str in kinds else None
+        if not (is_finite_array(X, self.n_jobs) and X.ndim == 2 and X.size):
+            return None
+        state = self.__dict__
+        if is_fitting:
+            state["n_features_in_"] = X.shape[1]
+            state.pop("feature_names_in_", None)
+            if names:
+                state["feature_names_in_"] = np.array(names, object)
+            return X
+        fitted = list(state["feature_names_in_"]) if "feature_names_in_" in state else None
+        return X if names == fitted and X.shape[1] == self.n_features_in_ else None

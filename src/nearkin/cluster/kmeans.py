@@ -36,6 +36,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     """What any model that ends with a set of centres can do."""
 
     n_jobs: int | None
+    n_features_in_: int
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -46,9 +47,8 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _rows(self, X: Any, reset: bool) -> Matrix:
         if not reset:
             check_is_fitted(self)
-        if self._takes_as_is(X, reset):
-            self.n_features_in_ = X.shape[1]
-            return X
+        if (rows := self._plain_rows(X, reset)) is not None:
+            return rows if rows.dtype.kind == "f" else rows.astype(np.float64)
         formats = "csr" if self.__sklearn_tags__().input_tags.sparse else False
         return validate_data(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS)
 

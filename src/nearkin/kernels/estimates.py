@@ -1,37 +1,47 @@
-"""Lower bounds on distances, read along each row at the speed of the memory.
+"""Lower bounds on distances, read along four rows at a time at the speed of the memory.
 
-These are the exact functions' sums in another order, lowered by more than any order could change
-them. They rule out most of the wide rows that get through a filter, at a fraction of the cost.
+These are the exact functions' sums in another order, and in float32 where rows and queries both
+are, lowered by more than that could change them. They rule out most wide rows at a fraction of the
+cost of measuring them.
 """
 
-import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
-from nearkin.kernels.machine.spans import Span, part, view
+from nearkin.kernels.machine.spans import Span, part, per_line, scratch, view
 from nearkin.kernels.machine.vectors import (
+    REGISTER_BITS,
     Vector,
     convert,
     full,
     lane_numbers,
+    largest,
     load,
+    maximum,
+    minimum,
     multiply_add,
     prefetch,
     select,
-    total,
+    sqrt,
+    store,
+    totals,
 )
-from nearkin.kernels.metrics import HUGE, TINY
 from nearkin.kernels.norms import add_magnitude
-from nearkin.kernels.rows import Rows, Ruler, dense_query, one_by_one
+from nearkin.kernels.rows import TILE_QUERIES, Asking, Rows, Ruler
 
-LEAST_WIDTH = _LANES = 16
-_LOWERED = 1 - 2.0**-28
-_FETCHED_BYTES = 2048  # ahead of the row in hand
-_TAME = 1e140
+LEAST_WIDTH = 16
+_TOGETHER = 4
+_FETCHED_LINES = 64  # ahead of the rows in hand
+
+
+class Precision(NamedTuple):
+    rounding: float  # of this sum and the exact one together, relative to their terms' sizes
+    tiny: float  # more than underflow can add
+    huge: float  # no more than a sum that overflows
 
 
 @inline
@@ -50,30 +60,31 @@ def _add_products(sums: tuple[Vector, Vector], row: Vector, query: Vector) -> An
 
 
 @inline
-def _sum(first: float, second: float, query_square: float, width: int) -> float:
-    return max(min(first, HUGE) * _LOWERED - TINY, 0.0)
+def _sum(sums: Vector, unused: Vector, query_square: float, precision: Precision) -> Vector:
+    return maximum(minimum(sums, precision.huge) * (1 - precision.rounding) - precision.tiny, 0.0)
 
 
 @inline
-def _root(first: float, second: float, query_square: float, width: int) -> float:
-    return math.sqrt(_sum(first, second, query_square, width))
+def _root(sums: Vector, unused: Vector, query_square: float, precision: Precision) -> Vector:
+    return sqrt(_sum(sums, unused, query_square, precision))
 
 
 @inline
-def _are_tame(square: float, other: float) -> bool:
-    return (min(square, other) > 1 / _TAME) & (max(square, other) < _TAME)
+def _are_tame(squares: Vector, other: float, precision: Precision) -> Vector:
+    most = precision.huge**0.45
+    return (minimum(squares, other) > 1 / most) & (maximum(squares, other) < most)
 
 
 @inline
-def _angle(dot: float, row_square: float, query_square: float, width: int) -> float:
-    lowered = 1 - dot / math.sqrt(row_square * query_square) - (width + 8) * 2.0**-49
-    return lowered if _are_tame(row_square, query_square) else 0.0
+def _angle(dots: Vector, squares: Vector, query_square: float, precision: Precision) -> Vector:
+    lowered = 1 - dots / sqrt(squares * query_square) - precision.rounding
+    return select(_are_tame(squares, query_square, precision), lowered, 0.0)
 
 
 @inline
-def _product(dot: float, row_square: float, query_square: float, width: int) -> float:
-    lowered = -dot - math.sqrt(row_square * query_square) * ((width + 8) * 2.0**-50)
-    return lowered if _are_tame(row_square, query_square) else -np.inf
+def _product(dots: Vector, squares: Vector, query_square: float, precision: Precision) -> Vector:
+    lowered = 0.0 - dots - sqrt(squares * query_square) * precision.rounding
+    return select(_are_tame(squares, query_square, precision), lowered, -np.inf)
 
 
 ESTIMATES = {
@@ -85,48 +96,94 @@ ESTIMATES = {
 }
 
 
-@cache
-def _summer(step: Callable[..., Any], line: int) -> Callable[..., tuple[float, float]]:
-    @inline
-    def sums_of(row: Span, query: Span, upcoming: Span) -> tuple[float, float]:
-        zeros, last = full(0.0, np.float64, _LANES), len(query) - _LANES
-        sums, first = (zeros, zeros), 0
-        while first <= last:
-            prefetch(upcoming, first)
-            if line < _LANES:
-                prefetch(upcoming, first + line)
-            values = convert(load(row, first, _LANES), np.float64)
-            sums, first = step(sums, values, load(query, first, _LANES)), first + _LANES
-        prefetch(upcoming, len(query) - 1)
-        if first < len(query):
-            is_new = lane_numbers(np.float64, _LANES) >= first - last
-            values = select(is_new, convert(load(row, last, _LANES), np.float64), 0.0)
-            sums = step(sums, values, select(is_new, load(query, last, _LANES), 0.0))
-        return total(sums[0]), total(sums[1])
+@inline
+def _fetch(values: Span, width: int, places: Span, start: int, stop: int) -> None:
+    line = per_line(values)
+    for index in range(start, min(stop, len(places))):
+        for axis in range(0, min(width + line - 1, line * _FETCHED_LINES // _TOGETHER), line):
+            prefetch(values, places[index] * width + min(axis, width - 1))
 
-    return sums_of
+
+@inline
+def _row(values: Span, width: int, places: Span, index: int) -> Span:
+    return part(values, places[min(index, len(places) - 1)] * width, width)
+
+
+@cache
+def _bounder(name: str, dtype: type) -> Callable[..., None]:
+    """The estimates for some queries, summed in ``dtype``."""
+    (step, bound), limits = ESTIMATES[name], np.finfo(dtype)
+    lanes, needs_square = REGISTER_BITS // limits.bits, step is _add_products
+    epsilon, tiny, huge = float(limits.eps), float(limits.smallest_normal), float(limits.max)
+
+    @inline
+    def piece(row: Span, first: int, skipped: int) -> Vector:
+        values = convert(load(row, first, lanes), dtype)
+        return select(lane_numbers(dtype, lanes) >= skipped, values, 0.0)
+
+    @inline
+    def advance(sums: Any, rows: Any, point: Span, first: int, skipped: int) -> Any:
+        query = piece(point, first, skipped)
+        return (
+            step(sums[0], piece(rows[0], first, skipped), query),
+            step(sums[1], piece(rows[1], first, skipped), query),
+            step(sums[2], piece(rows[2], first, skipped), query),
+            step(sums[3], piece(rows[3], first, skipped), query),
+        )
+
+    @inline
+    def sums_of(rows: Any, point: Span) -> tuple[Vector, Vector]:
+        zeros, last, first = full(0.0, dtype, lanes), len(point) - lanes, 0
+        sums = ((zeros, zeros), (zeros, zeros), (zeros, zeros), (zeros, zeros))
+        while first <= last:
+            sums, first = advance(sums, rows, point, first, 0), first + lanes
+        if first < len(point):
+            sums = advance(sums, rows, point, last, first - last)
+        return (
+            convert(totals((sums[0][0], sums[1][0], sums[2][0], sums[3][0])), np.float64),
+            convert(totals((sums[0][1], sums[1][1], sums[2][1], sums[3][1])), np.float64),
+        )
+
+    @inline
+    def fill(values: Span, points: Span, asking: Asking, places: Span, bounds: Span) -> None:
+        count, squares = asking.stop - asking.start, scratch(np.float64, TILE_QUERIES)
+        width = len(points) // count
+        precision = Precision(
+            (width // lanes + 16) * 2 * epsilon + (width + 8) * 2.0**-49, tiny, huge
+        )
+        ahead = max(_FETCHED_LINES * per_line(values) // width, _TOGETHER)
+        _fetch(values, width, places, 0, ahead)
+        for member in range(count if needs_square else 0):
+            point = part(points, member * width, width)
+            squares[member] = largest(sums_of((point, point, point, point), point)[1])
+        for index in range(0, len(places), _TOGETHER):
+            _fetch(values, width, places, index + ahead, index + ahead + _TOGETHER)
+            rows = (
+                _row(values, width, places, index),
+                _row(values, width, places, index + 1),
+                _row(values, width, places, index + 2),
+                _row(values, width, places, index + 3),
+            )
+            for member in range(count):
+                first, second = sums_of(rows, part(points, member * width, width))
+                found = bound(first, second, squares[member], precision)
+                store(bounds, member * asking.stride + index, found)
+
+    return fill
 
 
 @cache
 def dense_estimate(name: str, dtype: type) -> Kernel:
     """The kernel behind ``rows.estimate``, for rows that lie side by side."""
-    (step, bound), item_size = ESTIMATES[name], np.dtype(dtype).itemsize
-    line, needs_square = 64 // item_size, step is _add_products
-    sums_of = _summer(step, line)
+    for_singles, for_doubles = _bounder(name, dtype), _bounder(name, np.float64)
 
-    @inline
-    def estimate(ruler: Ruler, queries: Rows, query: int, places: Span, bounds: Span) -> None:
-        values = view(ruler.rows.values, dtype)
-        point = dense_query(queries, query)
-        width = ruler.width
-        ahead = _FETCHED_BYTES // (width * item_size) + 1
-        for index in range(min(ahead, len(places))):
-            for axis in range(0, min(width, _FETCHED_BYTES // item_size), line):
-                prefetch(values, places[index] * width + axis)
-        square = sums_of(point, point, point)[1] if needs_square else 0.0
-        for index in range(len(places)):
-            upcoming = part(values, places[min(index + ahead, len(places) - 1)] * width, width)
-            first, second = sums_of(part(values, places[index] * width, width), point, upcoming)
-            bounds[index] = bound(first, second, square, width)
+    @kernel
+    def estimate(ruler: Ruler, queries: Rows, asking: Asking, places: Span, bounds: Span) -> None:
+        values, size = view(ruler.rows.values, dtype), ruler.width * queries.item_size
+        points = part(queries.values, asking.start * size, (asking.stop - asking.start) * size)
+        if queries.item_size == 4:
+            for_singles(values, view(points, np.float32), asking, places, bounds)
+        else:
+            for_doubles(values, view(points, np.float64), asking, places, bounds)
 
-    return kernel(one_by_one(estimate))
+    return estimate

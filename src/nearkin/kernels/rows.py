@@ -23,7 +23,6 @@ from nearkin.kernels.machine.vectors import (
 BATCH = 8
 TILE_ROWS, TILE_QUERIES = 32, 32  # to measure in one call
 TILE_SIZE = TILE_ROWS * TILE_QUERIES
-_BLOCK = 128
 
 
 class Rows(NamedTuple):
@@ -85,19 +84,6 @@ def transpose(
         prefetch(values, ahead[lane] + width - 1)
     for axis in range(whole, width):
         store(columns, axis * step, gather(values, starts, axis))
-
-
-@kernel
-def copy_from_columns(columns: Span, width: int, start: int, rows: Span) -> None:
-    """Fill ``rows`` with those from ``start`` on of a table that is stored column by column."""
-    stride, count = len(columns) // width, len(rows) // width
-    for first in range(0, count, _BLOCK):
-        for axis in range(width):
-            source, size = axis * stride + start + first, min(_BLOCK, count - first)
-            for ahead in range(0, size, BATCH):
-                prefetch(columns, source + ahead + (2 * stride if width > BATCH else _BLOCK))
-            for row in range(size):
-                rows[(first + row) * width + axis] = columns[source + row]
 
 
 @inline

@@ -1,7 +1,8 @@
 """A short cut for the single nearest row, for cells of queries that share a shortlist.
 
 The nearest leaf's smallest key bounds the others, so nothing is guessed per query and no pool is
-needed. Whatever is not clear-cut, such as a tie, is left for the general search.
+needed. Whatever is not clear-cut, such as sums whose roots may be equal, is left for the general
+search.
 """
 
 import math
@@ -25,7 +26,17 @@ from nearkin.kernels.machine.vectors import (
     store,
 )
 from nearkin.kernels.metrics import HUGE, TINY
-from nearkin.kernels.tree import FAN_OUT, LEAF_LANES, START, STOP, Queue, Tree, link
+from nearkin.kernels.tree import (
+    CHILD,
+    EQUAL_LEAF,
+    FAN_OUT,
+    LEAF_LANES,
+    START,
+    STOP,
+    Queue,
+    Tree,
+    link,
+)
 from nearkin.kernels.tree_bounds import box_gaps, box_to_box_gaps, leaf_keys
 from nearkin.kernels.tree_sweep import (
     LISTED_SIDES,
@@ -37,6 +48,7 @@ from nearkin.kernels.tree_sweep import (
 
 _CLEAR = 1 + 2.0**-40  # sums this far apart have different roots
 _MARGIN = 1.6  # on the largest key of the cell before
+_NO_ROW = np.iinfo(np.int32).max
 _KEYS = 4 * LEAF_LANES
 
 
@@ -48,16 +60,46 @@ def _marks(gaps: Span, size: int, limit: float) -> int:
     return marks & ((1 << size) - 1)
 
 
+@inline
+def _telling_range(tree: Tree, slot: int) -> tuple[int, int]:
+    """A leaf's places; of equal rows, only the first can win."""
+    start, stop = link(tree, slot, START), link(tree, slot, STOP)
+    is_equal = stop - start > LEAF_LANES and link(tree, slot, CHILD) == EQUAL_LEAF
+    return start, start + 1 if is_equal else stop
+
+
 @cache
 def lone_search(norm: str) -> Kernel:
     gaps_to, keys_of, fill = box_gaps(norm), leaf_keys(norm), shortlister(box_to_box_gaps(norm))
     squared = norm == "l2"
 
     @inline
+    def earliest(tree: Tree, point: Span, shortlist: Shortlist, leaves: int, key: float) -> int:
+        """The place of the first row with this key, or -1 if another key is nearly the same."""
+        place, row = -1, _NO_ROW
+        while leaves:
+            start, stop = _telling_range(tree, shortlist.slots[lowest_bit(leaves)])
+            for first in range(start, stop, LEAF_LANES):
+                block, is_listed = (
+                    keys_of(tree, first, point),
+                    (1 << min(stop - first, LEAF_LANES)) - 1,
+                )
+                ties = bits_at_most(block, key) & is_listed
+                if bits_at_most(block, key * _CLEAR) & is_listed != ties:
+                    return -1
+                is_tie = (block <= key) & (lane_numbers(np.int32, LEAF_LANES) < stop - first)
+                rows = select(is_tie, load(tree.rows, first, LEAF_LANES), _NO_ROW)
+                if smallest(rows) < row:
+                    row = smallest(rows)
+                    place = first + lowest_bit(bits_at_most(rows, row))
+            leaves &= leaves - 1
+        return place
+
+    @inline
     def nearest(
         tree: Tree, job: Job, point: Span, shortlist: Shortlist, size: int
     ) -> tuple[float, int]:
-        """The smallest key in the listed leaves, and its place, or -1 if another is as good."""
+        """The smallest key in the listed leaves, and its place, or -1 if that is not clear."""
         gaps, keys = scratch(np.float64, MOST_LISTED), scratch(np.float64, _KEYS)
         least = full(np.inf, np.float64, FAN_OUT)
         for first in range(0, size, FAN_OUT):
@@ -69,8 +111,7 @@ def lone_search(norm: str) -> Kernel:
         best = second = np.inf
         best_first = spare = 0
         while waiting:
-            slot = shortlist.slots[lowest_bit(waiting)]
-            first, stop = link(tree, slot, START), link(tree, slot, STOP)
+            first, stop = _telling_range(tree, shortlist.slots[lowest_bit(waiting)])
             if stop - first > 2 * LEAF_LANES:
                 return np.inf, -1
             while first < stop:
@@ -88,8 +129,11 @@ def lone_search(norm: str) -> Kernel:
                 waiting = _marks(gaps, size, best * _CLEAR) & ~seen
                 seen |= waiting
         marks = bits_at_most(load(keys, spare ^ LEAF_LANES, LEAF_LANES), best * _CLEAR)
-        is_clear = (best < HUGE / 2) & (second > best * _CLEAR) & (marks & (marks - 1) == 0)
-        return best, best_first + lowest_bit(marks | 1 << LEAF_LANES) if is_clear else -1
+        if not best < HUGE / 2:
+            return best, -1
+        if (second > best * _CLEAR) & (marks & (marks - 1) == 0):
+            return best, best_first + lowest_bit(marks)
+        return best, earliest(tree, point, shortlist, seen, best)
 
     @inline
     def is_at(tree: Tree, place: int, point: Span) -> bool:

@@ -10,7 +10,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearkin.estimating import Estimator
+from nearkin.estimating import Estimator, is_finite_array
 from nearkin.kernels.votes import Ballots
 from nearkin.learn import graphs, vote
 from nearkin.search import metrics
@@ -64,6 +64,8 @@ def _named(metric: Any) -> tuple[str, dict[str, Any]]:
 class NeighborsBase(MultiOutputMixin, Estimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = SEARCH_CONSTRAINTS
 
+    n_features_in_: int
+
     def _set_search(
         self,
         algorithm: str,
@@ -85,10 +87,11 @@ class NeighborsBase(MultiOutputMixin, Estimator):
 
     def _validated(self, X: Any, y: Any = NO_TARGET, reset: bool = False) -> Any:
         has_target = y is not NO_TARGET
-        is_simple = not has_target or (type(y) is np.ndarray and y.dtype.kind in "biuU")
-        if is_simple and self._takes_as_is(X, reset) and (not has_target or y.shape == (len(X),)):
-            self.n_features_in_: int = X.shape[1]
-            return (X, y) if has_target else X
+        is_labels = type(y) is np.ndarray and y.dtype.kind in "bU"
+        is_plain = not has_target or ((is_labels or is_finite_array(y)) and y.ndim == 1)
+        rows = self._plain_rows(X, reset) if is_plain else None
+        if rows is not None and (not has_target or len(y) == len(rows)):
+            return (rows, y) if has_target else rows
         if self.metric == "precomputed":
             graphs.check_graph_format(X)
         options: dict[str, Any] = {"multi_output": True} if has_target else {}

@@ -60,17 +60,19 @@ def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
         return _objects_as_floats(values, name)
     if kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
+    if size <= (4 if kind == "f" else 2):
+        return values.astype(np.float32)
+    if kind != "f":
+        largest = max(-int(values.min(initial=0)), int(values.max(initial=0)))
+        if largest <= 2**53:
+            return values.astype(np.float32 if largest <= 2**24 else np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        floats = values.astype(
-            np.float32 if size <= (4 if kind == "f" else 2) else float, copy=False
-        )
-        is_small = kind in "iu" and values.size and max(-int(values.min()), values.max()) <= 2**53
-        if size > (8 if kind == "f" else 4) and not is_small:
-            changed = (floats.astype(values.dtype) != values) & (values == values)
-            if changed.any():
-                index = int(changed.argmax())
-                where = _cell(values, index, sparse)
-                raise ValueError(f"{name}: {values.flat[index]} {where} does not fit float64")
+        floats = values.astype(np.float64)
+        changed = (floats.astype(values.dtype) != values) & (values == values)
+    if changed.any():
+        index = int(changed.argmax())
+        where = _cell(values, index, sparse)
+        raise ValueError(f"{name}: {values.flat[index]} {where} does not fit float64")
     return floats
 
 
@@ -86,7 +88,7 @@ def is_finite(values: Array, n_jobs: int | None = 1) -> bool:
     return all(threads.map_threads(lambda part: np.isfinite(values[part]).all(), blocks, workers))
 
 
-def _check_finite(
+def check_finite(
     values: Array, name: str, allow_nan: bool, n_jobs: int | None, sparse: Any = None
 ) -> None:
     if is_finite(values, n_jobs):
@@ -125,29 +127,39 @@ def _as_sparse(data: Any, name: str, width: int | None, allow_nan: bool) -> Matr
         raise ValueError(f"{name} is a damaged sparse matrix: {error}") from None
     rows.sum_duplicates()
     rows.data = _as_floats(rows.data, name, rows)
-    _check_finite(rows.data, name, allow_nan, 1, rows)
+    check_finite(rows.data, name, allow_nan, 1, rows)
     rows.eliminate_zeros()
     return rows
+
+
+def is_pandas_frame(data: Any) -> bool:
+    return type(data) is getattr(sys.modules.get("pandas"), "DataFrame", None)
+
+
+def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool = False) -> Matrix:
+    """``as_matrix``, but for checking that dense values are finite."""
+    if is_sparse(data):
+        return _as_sparse(data, name, width, allow_nan)
+    try:
+        values = data.to_numpy() if is_pandas_frame(data) else np.asarray(data)  # much sooner
+    except ValueError:
+        raise ValueError(f"{name} must have the same number of columns in every row") from None
+    _check_shape(values.shape, name, width, MOST_DENSE_COLUMNS)
+    if values.dtype.kind in "US" and not isinstance(data, np.ndarray):
+        values = np.asarray(data, dtype=object)  # to blame the word, not the numbers around it
+    if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
+        raise ValueError(f"{name} has a masked value {_cell(values, int(np.argmax(data.mask)))}")
+    return _as_floats(values, name)
 
 
 def as_matrix(
     data: Any, name: str, width: int | None = None, allow_nan: bool = False, n_jobs: int | None = 1
 ) -> Matrix:
     """Check rows of numbers. A dense result may share memory with ``data``."""
-    if is_sparse(data):
-        return _as_sparse(data, name, width, allow_nan)
-    try:
-        values = np.asarray(data)
-    except ValueError:
-        raise ValueError(f"{name} must have the same number of columns in every row") from None
-    _check_shape(values.shape, name, width, MOST_DENSE_COLUMNS)
-    if values.dtype.kind in "US" and not isinstance(data, np.ndarray):
-        values = np.asarray(data, dtype=object)  # to blame the word, not the numbers around it
-    if (mask := getattr(data, "_mask", None)) is not None and np.any(mask):
-        raise ValueError(f"{name} has a masked value {_cell(values, int(np.argmax(mask)))}")
-    values = _as_floats(values, name)
-    _check_finite(values, name, allow_nan, n_jobs)
-    return values
+    rows = as_numbers(data, name, width, allow_nan)
+    if type(rows) is np.ndarray:
+        check_finite(rows, name, allow_nan, n_jobs)
+    return rows
 
 
 def check_count(value: Any, name: str) -> int:

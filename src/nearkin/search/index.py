@@ -14,16 +14,17 @@ from nearkin.search.checks import (
     MOST_ROWS,
     Array,
     Matrix,
-    as_matrix,
+    as_numbers,
     as_radii,
     check_count,
+    check_finite,
     check_fits,
     is_sparse,
 )
 from nearkin.search.collectors import Neighborhoods
-from nearkin.search.copying import by_rows
+from nearkin.search.copying import by_rows, copy_rows
 from nearkin.search.engines.base import Engine, Request
-from nearkin.search.planner import ALGORITHMS, FILTERS, Settings
+from nearkin.search.planner import ALGORITHMS, FILTERS, Settings, first_tree
 from nearkin.search.rulers import NO_INT64
 from nearkin.search.segments import Segment, State
 from nearkin.search.threads import check_n_jobs
@@ -83,12 +84,19 @@ class Index:
         if leaf_size is not None:
             leaf_size = check_count(leaf_size, "leaf_size")
         n_jobs = check_n_jobs(n_jobs)
-        rows = as_matrix(X, "X", None, metric == "nan_euclidean", n_jobs)
+        allows_nan = metric == "nan_euclidean"
+        rows = as_numbers(X, "X", None, allows_nan)
         if rows.shape[0] == 0:
             raise ValueError("X has no rows")
         self.n_features: int = rows.shape[1]
         self._is_sparse = is_sparse(rows)
         self._metric = resolved = metrics.resolve(metric, metric_params, self.n_features)
+        settings = Settings(resolved, algorithm, leaf_size, n_jobs)
+        is_own = is_checked = self._is_sparse
+        if not (is_own or first_tree(settings, rows)):  # a tree makes its own copy
+            (rows, is_checked), is_own = copy_rows(rows, n_jobs, checks=True), True
+        if not is_checked:
+            check_finite(rows, "X", allows_nan, n_jobs)
         resolved.check_values(rows, "X")
         if algorithm == "kd_tree" and not resolved.fits_kd_tree:
             raise ValueError(f"algorithm 'kd_tree' cannot bound the metric {resolved.name!r}")
@@ -96,8 +104,8 @@ class Index:
         if resolved.name == "precomputed":
             if rows.shape[0] != rows.shape[1]:
                 raise ValueError(f"Precomputed matrix must be square; X has shape {rows.shape}")
-            self._matrix, rows = rows.copy(), np.arange(len(rows), dtype=np.float64)[:, None]
-        self._state = State(Settings(resolved, algorithm, leaf_size, n_jobs)).with_rows(rows)
+            self._matrix, rows = rows, np.arange(len(rows), dtype=np.float64)[:, None]
+        self._state = State(settings).with_rows(rows, is_own)
         self._changing = threading.Lock()
 
     def __len__(self) -> int:

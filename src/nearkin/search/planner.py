@@ -81,18 +81,24 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
     return FilteredScanEngine(settings.metric, rows, encoder, settings.n_jobs)
 
 
+def first_tree(settings: Settings, rows: Array) -> str | None:
+    """The kind of tree that is built for new dense rows at once, if any is."""
+    metric, algorithm = settings.metric, settings.algorithm
+    if algorithm in ("kd_tree", "ball_tree") and (metric.fits_kd_tree or metric.is_triangular):
+        return algorithm
+    is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _LEAST_TREE_ROWS
+    is_free = algorithm == "auto" and settings.filter is None
+    return "kd_tree" if is_narrow and is_free and metric.fits_kd_tree else None
+
+
 def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
     """The engine for new rows, which are copied unless they are the index's own."""
-    metric, algorithm = settings.metric, settings.algorithm
     if is_sparse(rows):
-        has_postings = metric.formula in inverted.FORMULAS and settings.filter != "none"
-        return (inverted.InvertedEngine if has_postings else ScanEngine)(metric, rows)
-    if algorithm in ("kd_tree", "ball_tree") and (metric.fits_kd_tree or metric.is_triangular):
+        has_postings = settings.metric.formula in inverted.FORMULAS and settings.filter != "none"
+        return (inverted.InvertedEngine if has_postings else ScanEngine)(settings.metric, rows)
+    if algorithm := first_tree(settings, rows):
         return _tree(settings, rows, algorithm)
-    is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _LEAST_TREE_ROWS
-    if algorithm == "auto" and metric.fits_kd_tree and is_narrow and settings.filter is None:
-        return _tree(settings, rows)
-    own = (by_rows if is_own else copy_rows)(rows, settings.n_jobs)
+    own = by_rows(rows, settings.n_jobs) if is_own else copy_rows(rows, settings.n_jobs)[0]
     return _filtered(settings, own, settings.filter or "none")
 
 

@@ -140,7 +140,7 @@ class State:
     def contents(self) -> tuple[Matrix, Array]:
         return _join([segment.contents(self.version) for segment in self.segments])
 
-    def with_rows(self, rows: Matrix) -> "State":
+    def with_rows(self, rows: Matrix, is_own: bool = False) -> "State":
         count, kept = rows.shape[0], list(self.segments)
         numbers = range(self.next_number, self.next_number + count)
         pieces, size = list[tuple[Matrix, Array]](), count
@@ -151,7 +151,7 @@ class State:
             joined = _join([*pieces, (rows, np.arange(numbers.start, numbers.stop))])
             kept.append(_segment(self.settings, *joined, is_own=True))
         else:
-            kept.append(_segment(self.settings, rows, numbers, is_own=False))
+            kept.append(_segment(self.settings, rows, numbers, is_own))
         return State(self.settings, tuple(kept), numbers.stop, self.live + count, self.version)
 
     def without(self, numbers: Array) -> "State":

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
-import numpy as np
 from numba import types
 from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
@@ -21,8 +19,8 @@ from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from nearkin.kernels.machine import cache as disk
+from nearkin.kernels.machine.arguments import types_of
 from nearkin.kernels.machine.pipeline import PlainLoops
-from nearkin.kernels.machine.spans import SpanType
 
 # No fastmath: it would reorder the exact sums. Without the runtime (_nrt) nothing allocates.
 _OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -60,21 +58,14 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     return helper(function, always_inline=True)
 
 
-def numba_type(value: Any) -> Any:
-    """The type that a kernel sees ``value`` as."""
-    if isinstance(value, np.ndarray):
-        if not value.flags.c_contiguous:
-            raise TypeError("a kernel takes only C-contiguous arrays")
-        return SpanType(numba.from_dtype(value.dtype))
-    if isinstance(value, tuple):
-        return types.BaseTuple.from_types([numba_type(item) for item in value], type(value))
-    return numba.typeof(value)
-
-
 @cache
 def _announce_compiling() -> None:
     if sys.stderr is not None and sys.stderr.isatty():
         print("nearkin: compiling for this processor; this happens once.", file=sys.stderr)
+
+
+def _refuse(*args: Any) -> None:
+    raise BufferError
 
 
 class Kernel:
@@ -91,9 +82,15 @@ class Kernel:
         self._pipeline = pipeline
         self._by_types: dict[Any, CompileResult] = {}
         self._by_fingerprint: dict[bytes, CompileResult] = {}  # quicker to make, and more varied
+        self._latest: Callable[..., Any] = _refuse
 
     def __call__(self, *args: Any) -> Any:
-        return self._compiled(args).entry_point(*args)
+        try:
+            return self._latest(*args)
+        except BufferError:  # the latest version is for other arrays
+            pass
+        self._latest = version = self.bind(*args)
+        return version(*args)
 
     def bind(self, *args: Any) -> Callable[..., Any]:
         """The machine code for arguments like these, to call without looking it up again."""
@@ -108,7 +105,7 @@ class Kernel:
         fingerprint = compute_fingerprint(args)
         if fingerprint not in self._by_fingerprint:
             with global_compiler_lock:
-                argument_types = tuple(map(numba_type, args))
+                argument_types = types_of(args, self._function)
                 if argument_types not in self._by_types:
                     self._by_types[argument_types] = self._load_or_compile(argument_types)
                 self._by_fingerprint[fingerprint] = self._by_types[argument_types]

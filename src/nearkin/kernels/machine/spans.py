@@ -14,21 +14,17 @@ from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import (
-    NativeValue,
     intrinsic,
     lower_builtin,
     models,
     register_model,
     type_callable,
-    unbox,
 )
 
 Span: TypeAlias = Any
 
 _INDEX = ir.IntType(64)
 _LINE = 64  # bytes
-# How NumPy's PyArrayObject starts, after the header of every object: data, nd and dimensions.
-_ARRAY_FIELDS = ir.LiteralStructType([cgutils.voidptr_t, cgutils.int32_t, _INDEX.as_pointer()])
 
 
 class SpanType(types.Type):
@@ -43,7 +39,7 @@ class _SpanModel(models.StructModel):
         super().__init__(manager, span, [("data", types.voidptr), ("length", types.int64)])
 
 
-def _make(context: Any, builder: Any, span: SpanType, data: Any, length: Any) -> Any:
+def make_span(context: Any, builder: Any, span: SpanType, data: Any, length: Any) -> Any:
     return context.make_tuple(
         builder,
         types.Tuple((types.voidptr, types.int64)),
@@ -65,33 +61,6 @@ def element_pointer(
     pointer_type = context.get_data_type(span.dtype).as_pointer()
     data = builder.bitcast(builder.extract_value(value, 0), pointer_type)
     return builder.gep(data, [index], inbounds=True)
-
-
-def _size_function(module: Any) -> Any:
-    """The product of a shape, as one function for all the arrays that a kernel is handed."""
-    signature = ir.FunctionType(_INDEX, _ARRAY_FIELDS.elements[1:])
-    function = cgutils.get_or_insert_function(module, signature, "nearkin.array_size")
-    if function.is_declaration:
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        builder, (axes, shape) = ir.IRBuilder(function.append_basic_block()), function.args
-        size = cgutils.alloca_once_value(builder, _INDEX(1))
-        with cgutils.for_range(builder, axes) as loop:
-            length = builder.load(builder.gep(shape, [loop.index]))
-            builder.store(builder.mul(builder.load(size), length), size)
-        builder.ret(builder.load(size))
-    return function
-
-
-@unbox(SpanType)
-def _from_array(span: SpanType, array: Any, c: Any) -> NativeValue:
-    # The kernel has checked the array's type and layout, and its arguments keep the memory alive.
-    builder = c.builder
-    start = builder.gep(builder.bitcast(array, cgutils.voidptr_t), [_INDEX(object.__basicsize__)])
-    fields = builder.load(builder.bitcast(start, _ARRAY_FIELDS.as_pointer()))
-    data, *shape = (builder.extract_value(fields, index) for index in range(3))
-    length = builder.call(_size_function(builder.module), shape)
-    return NativeValue(_make(c.context, builder, span, data, length))
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -156,7 +125,7 @@ def part(typer: Any, span: Any, start: Any, length: Any) -> Any:
             for end in (first, builder.add(first, count)):
                 cgutils.do_boundscheck(context, builder, end, past_end)
         data = element_pointer(context, builder, span, value, first, count=0)
-        return _make(context, builder, span, data, count)
+        return make_span(context, builder, span, data, count)
 
     return span(span, types.int64, types.int64), generate
 
@@ -169,7 +138,7 @@ def view(typer: Any, span: Any, dtype: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size = builder.mul(builder.extract_value(args[0], 1), _item_size(context, span))
         length = builder.udiv(size, _item_size(context, result))
-        return _make(context, builder, result, builder.extract_value(args[0], 0), length)
+        return make_span(context, builder, result, builder.extract_value(args[0], 0), length)
 
     return result(span, dtype), generate
 
@@ -190,7 +159,7 @@ def from_line_start(typer: Any, span: Any) -> Any:
         data, length = (builder.extract_value(args[0], index) for index in range(2))
         skipped = builder.and_(builder.neg(builder.ptrtoint(data, _INDEX)), _INDEX(_LINE - 1))
         left = builder.sub(length, builder.udiv(skipped, _item_size(context, span)))
-        return _make(context, builder, span, builder.gep(data, [skipped]), left)
+        return make_span(context, builder, span, builder.gep(data, [skipped]), left)
 
     return span(span), generate
 
@@ -206,7 +175,7 @@ def scratch(typer: Any, dtype: Any, length: Any) -> Any:
         with builder.goto_entry_block():
             room = builder.alloca(context.get_data_type(result.dtype), length.literal_value)
             room.align = _LINE
-        return _make(context, builder, result, room, _INDEX(length.literal_value))
+        return make_span(context, builder, result, room, _INDEX(length.literal_value))
 
     return result(dtype, length), generate
 

@@ -378,3 +378,26 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 smallest = _reduction(_keep("<"))
 largest = _reduction(_keep(">"))
 total = _reduction(_instruction("fadd", "add"))
+
+
+@intrinsic
+def totals(typer: Any, vectors: Any) -> Any:
+    """The ``total`` of each of four vectors, as one vector, in far fewer steps."""
+    vector = vectors.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def halved(first: Any, second: Any, size: int, count: int) -> Any:
+            """Add the halves of each of so many stretches of ``size`` lanes."""
+            lanes = [lane for lane in range(count * size) if lane % size < size // 2]
+            low = shuffle(builder, first, second, lanes)
+            high = shuffle(builder, first, second, [lane + size // 2 for lane in lanes])
+            return builder.fadd(low, high)
+
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0], 4)
+        size = vector.lanes
+        sums = halved(halved(a, b, size, 2), halved(c, d, size, 2), size // 2, 4)
+        while sums.type.count > 4:
+            sums = halved(sums, sums, sums.type.count // 4, 4)
+        return sums
+
+    return VectorType(vector.dtype, 4)(vectors), generate

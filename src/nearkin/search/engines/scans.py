@@ -95,7 +95,7 @@ class ScanEngine(Engine):
         return exact_cycles(self.metric, self._rows.shape[1])
 
     def _source(self, request: Request, ruler: Ruler) -> Source:
-        if self.size <= _MOST_UNSCREENED or (request.queries.shape[0] > 3 and ruler.width < 96):
+        if self.size <= _MOST_UNSCREENED:
             ruler = ruler._replace(estimator=0)
         keys = BOUNDS if ruler.estimator else DISTANCES
         return Source(ruler, SAME, keys, False, NO_INT32, request.removed_at, request.version)
