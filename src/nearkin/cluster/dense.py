@@ -8,6 +8,7 @@ import numpy as np
 from nearkin.cluster.rounds import Round, check_range
 from nearkin.kernels import clusters, seeding
 from nearkin.kernels.assign import FAR, LANES, STRIP, Bounds, Centres, Changes, Points, Room
+from nearkin.kernels.assign_narrow import TAKEN
 from nearkin.kernels.clusters import Sums
 from nearkin.kernels.lloyd import Course, iterator
 from nearkin.kernels.machine.spans import aligned
@@ -185,7 +186,7 @@ class DenseRun:
         def worker() -> Callable[[], int]:
             places = np.empty(2 * (size + count) + 6 * STRIP, np.int32)
             room = Room(
-                places, aligned((max(STRIP * data.points.padded, count + 2 * STRIP),), np.float32)
+                places, aligned((max(TAKEN * data.points.padded, count + 2 * STRIP),), np.float32)
             )
             state = (data.points, self._centres._replace(exact=asked()), self._bounds, self._sums)
             return partial(iterator(self._is_wide), schedule, course, *state, room, tasks)

@@ -1,4 +1,4 @@
-"""Assignment for narrow rows: 16 doubtful points at a time, in lanes, against the centres in turn.
+"""Assignment for narrow rows: a batch of doubtful points, in lanes, against the centres in turn.
 
 With few columns and many centres, points are taken cluster by cluster, and look only at the centres
 near their own: one that is r from it is at least r − u from a point within u of it.
@@ -29,6 +29,7 @@ from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.marks import bits, bits_at_most, lowest_bit
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
+    REGISTER_BITS,
     Vector,
     full,
     gather,
@@ -44,6 +45,7 @@ from nearkin.kernels.rows import batch_at, transpose
 
 _NEIGHBORHOOD = 2.5  # cluster radii; above 2, so that the centres left out give a useful bound
 _TOGETHER = 4
+TAKEN = 2 * REGISTER_BITS // 32  # points at a time
 _strip_squares = strip_measurer(STRIP)
 
 
@@ -68,15 +70,15 @@ def _rank(
 def _nearest_two(
     strip: Span, width: int, padded: int, centres: Span, rivals: Span
 ) -> tuple[Vector, Vector, Vector]:
-    far = full(FAR, np.float32, STRIP)
-    ranking = (far, far, full(0, np.int32, STRIP))
+    far = full(FAR, np.float32, TAKEN)
+    ranking = (far, far, full(0, np.int32, TAKEN))
     for start in range(0, len(rivals), _TOGETHER):
         some = part(rivals, start, _TOGETHER)
         one, two = row_of(centres, some[0], padded), row_of(centres, some[1], padded)
         three, four = row_of(centres, some[2], padded), row_of(centres, some[3], padded)
-        first = second = third = fourth = full(0.0, np.float32, STRIP)
+        first = second = third = fourth = full(0.0, np.float32, TAKEN)
         for axis in range(width):
-            values = load(strip, axis * STRIP, STRIP)
+            values = load(strip, axis * TAKEN, TAKEN)
             first = _add_square(first, values, one[axis])
             second = _add_square(second, values, two[axis])
             third = _add_square(third, values, three[axis])
@@ -118,11 +120,11 @@ def _sort_by_label(labels: Span, doubtful: Span, ends: Span, order: Span) -> Non
 
 @inline
 def _lay_out(points: Points, batch: Span, upcoming: Span, strip: Span, errors: Span) -> None:
-    for half in range(0, STRIP, LANES):
+    for half in range(0, TAKEN, LANES):
         members, later = batch_at(batch, half), batch_at(upcoming, half) * points.padded
         columns = part(strip, half, len(strip) - half)
         transpose(
-            points.values, members * points.padded, later, points.width + 3 & -4, columns, STRIP
+            points.values, members * points.padded, later, points.width + 3 & -4, columns, TAKEN
         )
         store(errors, half, gather(points.errors, members, 0))
 
@@ -139,9 +141,9 @@ def assign_narrow(
     room: Room,
 ) -> int:
     """Reassign a range of points, and return how many changed."""
-    uppers, lowers = scratch(np.float32, STRIP), scratch(np.float32, STRIP)
-    nearests, winners = scratch(np.float32, STRIP), scratch(np.int32, STRIP)
-    size, places, slips = stop - start + LANES, room.places, scratch(np.float32, STRIP)
+    uppers, lowers = scratch(np.float32, TAKEN), scratch(np.float32, TAKEN)
+    nearests, winners = scratch(np.float32, TAKEN), scratch(np.int32, TAKEN)
+    size, places, slips = stop - start + LANES, room.places, scratch(np.float32, TAKEN)
     order, ends = part(places, 0, size), part(places, 2 * size, centres.size if by_cluster else 1)
     rivals = part(places, 2 * size + centres.size, centres.size + 2 * STRIP)
     count = ends[0] = list_doubtful(centres, bounds, start, stop, order)
@@ -160,12 +162,12 @@ def assign_narrow(
         listed = part(rivals, 0, _list_rivals(points, centres, cluster, radius, rivals))
         beyond = radius * (1 - 4 * points.rounding) - 2 * error
         while first < ends[cluster]:
-            batch = part(order, first, min(STRIP, ends[cluster] - first))
+            batch = part(order, first, min(TAKEN, ends[cluster] - first))
             first += len(batch)
             ahead = min(first, count - 1)
             _lay_out(points, batch, part(order, ahead, count - ahead), room.values, slips)
             ranking = _nearest_two(room.values, points.width, points.padded, centres.values, listed)
-            nearest, second, errors = sqrt(ranking[0]), sqrt(ranking[1]), load(slips, 0, STRIP)
+            nearest, second, errors = sqrt(ranking[0]), sqrt(ranking[1]), load(slips, 0, TAKEN)
             is_close = second <= rival_reach(points, errors, nearest)
             store(nearests, 0, nearest)
             store(winners, 0, ranking[2])
