@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from nearkin.search.checks import Array, is_finite, is_pandas_frame
 
@@ -17,6 +18,11 @@ _accepted: set[tuple[Any, ...]] = set()
 @cache
 def _parameter_names(kind: Any) -> list[str]:
     return kind._get_param_names()
+
+
+def check_fitted(estimator: Any, attribute: str) -> None:
+    if attribute not in vars(estimator):
+        check_is_fitted(estimator, attribute)
 
 
 def is_finite_array(values: Any, n_jobs: int | None = 1) -> bool:

@@ -13,10 +13,10 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from nearkin.cluster import lloyd
-from nearkin.estimating import Estimator
+from nearkin.estimating import Estimator, check_fitted
 from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.pairwise import pairwise_distances
 
@@ -46,7 +46,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _rows(self, X: Any, reset: bool) -> Matrix:
         if not reset:
-            check_is_fitted(self)
+            check_fitted(self, "cluster_centers_")
         if (rows := self._plain_rows(X, reset)) is not None:
             return rows if rows.dtype.kind == "f" else rows.astype(np.float64)
         formats = "csr" if self.__sklearn_tags__().input_tags.sparse else False

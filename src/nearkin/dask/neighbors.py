@@ -11,8 +11,9 @@ from sklearn.utils import check_array
 from nearkin.dask.answers import Answer, Output
 from nearkin.dask.blocks import Blocks, as_array, is_lazy, joined, quietly
 from nearkin.dask.sharded import ShardedIndex
+from nearkin.estimating import check_fitted
 from nearkin.learn import classifiers, regressors, unsupervised, vote
-from nearkin.learn.base import KNeighborsMixin, check_fitted
+from nearkin.learn.base import KNeighborsMixin
 from nearkin.learn.targets import Labels, Values, label_columns
 from nearkin.search.checks import Array, check_count
 from nearkin.search.collectors import Neighborhoods

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nearkin import __version__
+from nearkin.estimating import check_fitted
 from nearkin.files.safe_output import replacing
 from nearkin.learn.auto.base import METRICS, AutoKNN
 from nearkin.learn.auto.columns import Columns
@@ -19,7 +20,6 @@ from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT, Feature
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.scaling import SCALES, Scaling
-from nearkin.learn.base import check_fitted
 from nearkin.search.checks import Array, check_fits
 
 FORMAT, VERSION = "nearkin model", 1

@@ -78,6 +78,11 @@ class Changes(NamedTuple):
     labels: Span
 
 
+class Manner(NamedTuple):
+    by_cluster: bool
+    is_last: bool  # so that only the labels matter
+
+
 class Room(NamedTuple):
     """One thread's."""
 

@@ -13,6 +13,7 @@ from nearkin.kernels.assign import (
     Bounds,
     Centres,
     Changes,
+    Manner,
     Points,
     Room,
     choose_exactly,
@@ -137,10 +138,11 @@ def assign_narrow(
     start: int,
     stop: int,
     changes: Changes,
-    by_cluster: bool,
+    manner: Manner,
     room: Room,
 ) -> int:
     """Reassign a range of points, and return how many changed."""
+    by_cluster, is_last = manner
     uppers, lowers = scratch(np.float32, TAKEN), scratch(np.float32, TAKEN)
     nearests, winners = scratch(np.float32, TAKEN), scratch(np.int32, TAKEN)
     size, places, slips = stop - start + LANES, room.places, scratch(np.float32, TAKEN)
@@ -180,6 +182,10 @@ def assign_narrow(
                     points, centres, batch[lane], listed, nearests[lane]
                 )
                 uppers[lane] = upper_bound(points, slips[lane], distance)
+            if is_last:
+                for lane in range(len(batch)):
+                    bounds.labels[batch[lane]] = winners[lane]
+                continue
             for lane in range(len(batch)):
                 index, lower = batch[lane], lowers[lane]
                 if by_cluster:

@@ -9,6 +9,7 @@ from nearkin.kernels.assign import (
     Bounds,
     Centres,
     Changes,
+    Manner,
     Points,
     Room,
     choose_exactly,
@@ -93,7 +94,7 @@ def assign_wide(
     start: int,
     stop: int,
     changes: Changes,
-    by_cluster: bool,
+    manner: Manner,
     room: Room,
 ) -> int:
     """Reassign a range of points, padded to pairs of vectors; return how many changed."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.assign import STRIP, Bounds, Centres, Changes, Points, Room
+from nearkin.kernels.assign import STRIP, Bounds, Centres, Changes, Manner, Points, Room
 from nearkin.kernels.assign_narrow import assign_narrow
 from nearkin.kernels.assign_wide import assign_wide
 from nearkin.kernels.clusters import Sums, move_rows
@@ -127,10 +127,10 @@ def iterator(is_wide: bool) -> Kernel:
                     _move_centres(points, centres, course.upcoming, len(centres.strips) > 0)
             elif phase == _ASSIGNING:
                 start, stop = task * size, min(task * size + size, count)
-                changes = _changes_from(course.changes, start, stop - start)
-                by_cluster = round_ >= course.first_by_cluster
+                changes = _changes_from(course.changes, start, (stop - start))
+                manner = Manner(round_ >= course.first_by_cluster, summers == 0)
                 course.changed[task] = assign(
-                    points, centres, bounds, start, stop, changes, by_cluster, room
+                    points, centres, bounds, start, stop, changes, manner, room
                 )
             else:
                 own = centres.size * task // summers, centres.size * (task + 1) // summers

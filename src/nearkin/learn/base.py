@@ -8,9 +8,9 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
-from nearkin.estimating import Estimator, is_finite_array
+from nearkin.estimating import Estimator, check_fitted, is_finite_array
 from nearkin.kernels.votes import Ballots
 from nearkin.learn import graphs, vote
 from nearkin.search import metrics
@@ -30,11 +30,6 @@ SEARCH_CONSTRAINTS: dict[str, Any] = {
 K_CONSTRAINT = {"n_neighbors": [Interval(Integral, 1, None, closed="left"), None]}
 RADIUS_CONSTRAINT = {"radius": [Interval(Real, 0, None, closed="both"), None]}
 NO_TARGET = "no_validation"
-
-
-def check_fitted(estimator: Any, attribute: str) -> None:
-    if attribute not in vars(estimator):
-        check_is_fitted(estimator, attribute)
 
 
 def rows_of(source: Any) -> Any:

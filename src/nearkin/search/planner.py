@@ -129,7 +129,7 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
             settings, by_rows(engine.rows(), settings.n_jobs), "int8" if in_bytes else "float32"
         )
     is_filtered = isinstance(engine, FilteredScanEngine)
-    exactly = scans.exact_query_cycles(metric, size, rows.shape[1], k)
+    exactly = scans.unfiltered_query_cycles(metric, rows, k)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
     trial = trials.Trial(rows, demand.latest)
     if settings.algorithm == "auto" and metric.fits_kd_tree:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from nearkin.estimating import check_fitted
 from nearkin.learn import vote
 from nearkin.learn.auto import features
 from nearkin.learn.auto.columns import Columns, read_columns
@@ -19,7 +20,6 @@ from nearkin.learn.auto.inputs import column_roles, complete_target, refuse_name
 from nearkin.learn.auto.judging import Judge, Neighbors, Vote, smoothed
 from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
-from nearkin.learn.base import check_fitted
 from nearkin.learn.replay import replaying
 from nearkin.search.checks import Array, Matrix
 from nearkin.search.metrics import ALIASES, NAMES

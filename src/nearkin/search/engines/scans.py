@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 
 from nearkin.kernels.collect import BOUNDS, DISTANCES, Job, Sink, Source, new_pools, pool_capacity
+from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
+from nearkin.kernels.machine.vectors import REGISTER_BITS
 from nearkin.kernels.rows import Ruler
 from nearkin.kernels.scan import (
     PROBE,
@@ -23,7 +25,7 @@ from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.engines.base import Engine, Plan, Request, Task
 from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.metrics import Metric
-from nearkin.search.rulers import NO_INT32, is_interpreted
+from nearkin.search.rulers import NO_INT32, has_estimate, is_interpreted
 from nearkin.search.spaces import SAME
 
 _CYCLES_PER_CALL = 200_000_000
@@ -42,13 +44,18 @@ def exact_cycles(metric: Metric, width: int) -> float:
     return 0.45 * width * per_column + 4
 
 
-def exact_query_cycles(metric: Metric, size: int, width: int, k: int) -> float:
-    return size * exact_cycles(metric, width) + 60 * k * (size // max(k, 8) + 1).bit_length() + 700
+def unfiltered_query_cycles(metric: Metric, rows: Array, k: int) -> float:
+    (size, width), per_pair = rows.shape, exact_cycles(metric, rows.shape[1])
+    if has_estimate(metric, width):
+        per_pair = 7 + width * rows.itemsize * 16 / REGISTER_BITS
+    return size * per_pair + 60 * k * (size // max(k, 8) + 1).bit_length() + 700
 
 
 def tile_cycles(width: int, in_bytes: bool) -> float:
     """The cost of filtering one pair."""
-    return width / (38 if in_bytes else 12) + (0.9 if in_bytes else 1.2)
+    if not in_bytes:
+        return width / 12 + 1.2
+    return width / 64 + 0.45 if HAS_QUAD_PRODUCTS else width / 38 + 0.9
 
 
 def candidate_cycles(width: int) -> float:

@@ -214,7 +214,7 @@ class TreeEngine(Engine):
             self._queue(point, NO_SLACK, np.zeros(1, np.int32), _NO_CELLS),
             1,
         )
-        search = self._search.bind(*args)
+        search = self._search
 
         def answer(query: Array) -> tuple[Array, Array]:
             point[...] = query
