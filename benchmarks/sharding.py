@@ -1,8 +1,8 @@
 """Dask on two one-thread workers, on loopback: `python -m benchmarks.sharding`."""
 
 import logging
-import statistics
 import time
+import timeit
 
 import dask
 import dask.array as da
@@ -28,13 +28,10 @@ def cluster(**options):
     )
 
 
-def timed(work, rounds=5):
-    answer, seconds = work(), []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds), answer
+def timed(*works, rounds):
+    """Each work's median time, taking turns after one run that is not counted."""
+    seconds = [[timeit.timeit(work, number=1) for work in works] for _ in range(rounds + 1)]
+    return np.median(seconds[1:], axis=0)
 
 
 class PeerShard:
@@ -66,20 +63,19 @@ def speed(rows, columns, queries, dtype):
     X = da.random.default_rng(0).random((rows, columns), dtype, chunks=(rows // 4, columns))
     Q = np.random.default_rng(1).random((queries, columns), dtype)
     index = nearkin.Index(X.compute(scheduler="sync"), n_jobs=2).prepare()
-    local, expected = timed(lambda: index.query(Q, K))
     with cluster() as workers, Client(workers):
         model = nearkin.dask.NearestNeighbors(n_neighbors=K).fit(X)
-        sharded, answer = timed(lambda: model.kneighbors(Q))
-        np.testing.assert_array_equal(answer, expected)
+        np.testing.assert_array_equal(model.kneighbors(Q), index.query(Q, K))
+        local, sharded = timed(lambda: index.query(Q, K), lambda: model.kneighbors(Q), rounds=15)
         there = da.from_array(Q, (queries // 2, columns)).persist()
-        lazy, _ = timed(lambda: wait(dask.persist(*model.kneighbors(there))), 3)
+        (lazy,) = timed(lambda: wait(dask.persist(*model.kneighbors(there))), rounds=3)
         shards = dask.persist(*map(dask.delayed(PeerShard), X.to_delayed().ravel()))
         sent = dask.delayed(Q, traverse=False)
-        peer, _ = timed(
+        (peer,) = timed(
             lambda: dask.delayed(merge)(
                 *(s.ask(sent, i * rows // 4) for i, s in enumerate(shards))
             ).compute(),
-            1,
+            rounds=1,
         )
     cells = [
         f"{rows:,} × {columns}, {queries:,}, {K}",

@@ -1,6 +1,6 @@
 """Asking a shard, and putting the shards' answers together."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,9 +9,11 @@ import numpy as np
 from nearkin.dask.routing import Asked, Router
 from nearkin.dask.shard import Shard
 from nearkin.kernels.sorting import Pairs
-from nearkin.search import collectors
+from nearkin.search import collectors, threads
 from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
+
+_STRETCH_BYTES = 1 << 21
 
 
 class Answer(NamedTuple):
@@ -82,7 +84,8 @@ def _put_rows(whole: Array, places: Array, rows: Array) -> None:
 def combine(answers: list[Answer]) -> Answer:
     """Each query's first k of all that the answers have for it."""
     answers = [answer for answer in answers if len(answer.ids)] or answers[:1]
-    ids = np.unique(np.concatenate([answer.ids for answer in answers]))
+    ids = np.sort(np.concatenate([answer.ids for answer in answers]), kind="stable")
+    ids = ids[np.diff(ids, prepend=-1) > 0]  # numpy.unique would not see that they come sorted
     if all(len(answer.ids) == len(ids) for answer in answers):
         return reduce(_merge, answers)
     dtypes = (np.float64, np.int64, np.result_type(*(answer.targets for answer in answers)))
@@ -117,14 +120,28 @@ def ask_home(
     return as_layer(answer), router.doubtful(asked._replace(radii=answer.distances[:, -1].copy()))
 
 
-def assemble(outputs: list[Output], count: int, layers: Iterable[Layer]) -> list[Array]:
+def overlay(wholes: list[Array], layers: list[Layer], n_jobs: int | None) -> None:
+    """Write the layers in order, a stretch at a time, so that it stays in the cache meanwhile."""
+    count, size = len(wholes[0]), sum(whole.nbytes for whole in wholes)
+
+    def fill(stretch: slice) -> None:
+        for ids, values in layers:
+            own = slice(*ids.searchsorted(np.array([stretch.start, stretch.stop], ids.dtype)))
+            for whole, part in zip(wholes, values, strict=True):
+                _put_rows(whole, ids[own], part[own])
+
+    written = sum(len(layer.ids) for layer in layers) * size // max(count, 1)
+    stretches = threads.blocks(count, count * _STRETCH_BYTES // max(written, 1))
+    threads.map_threads(fill, stretches, threads.thread_count(n_jobs, written / 4))
+
+
+def assemble(outputs: list[Output], n_jobs: int | None, layers: list[Layer]) -> list[Array]:
+    count = max(int(layer.ids.max(initial=-1)) for layer in layers) + 1
+    if len(layers[-1].ids) == count:
+        pairs = zip(layers[-1].values, outputs, strict=True)
+        return [np.require(part, output.dtype, ["C", "W"]) for part, output in pairs]
     wholes = [np.empty((count, *output.shape), output.dtype) for output in outputs]
-    for ids, values in layers:
-        for index, (whole, part) in enumerate(zip(wholes, values, strict=True)):
-            if len(ids) == count:
-                wholes[index] = np.require(part, whole.dtype, ["C", "W"])
-            else:
-                _put_rows(whole, ids, part)
+    overlay(wholes, layers, n_jobs)
     return wholes
 
 

@@ -99,6 +99,10 @@ def in_tree(combine: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
     return parts[0]
 
 
+def _in_turn(function: Callable[[list[Any]], Any], turn: Any, parts: list[Any]) -> Any:
+    return function(parts)
+
+
 def spread(function: Callable[[list[Any]], Any], groups: list[list[Any]]) -> list[Any]:
     """A delayed call for each group, with the workers' threads taking turns to hold the results."""
     threads: list[str] = []
@@ -108,10 +112,12 @@ def spread(function: Callable[[list[Any]], Any], groups: list[list[Any]]) -> lis
         threads = [worker for _, worker in turns]
     if len(groups) > _MOST_PLACED * len(threads):
         return [on_all(function, group) for group in groups]
-    results = []
+    results: list[Any] = []
     for index, group in enumerate(groups):
+        # A call that waited in a thread's queue could be stolen, and its result would stay there.
+        turn = dask.delayed(id)(results[-len(threads)]) if index >= len(threads) else None
         with dask.annotate(workers=[threads[index % len(threads)]], allow_other_workers=True):
-            results.append(on_all(function, group))
+            results.append(on_all(_in_turn, group, function, turn))
     return results
 
 

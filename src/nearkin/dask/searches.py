@@ -1,6 +1,5 @@
 """The two ways to find the k nearest rows in shards, for queries that are here or that are lazy."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,15 +7,10 @@ import dask
 from dask import delayed
 
 from nearkin.dask import answers
-from nearkin.dask.answers import Layer, Output
+from nearkin.dask.answers import Output
 from nearkin.dask.blocks import as_they_finish, in_tree, on_all, quietly
-from nearkin.dask.routing import Asked, Router, everyone
+from nearkin.dask.routing import Router, everyone
 from nearkin.search.checks import Array
-
-
-def _assembled(outputs: list[Output], layers: list[Layer]) -> list[Array]:
-    count = max(int(layer.ids.max(initial=-1)) for layer in layers) + 1
-    return answers.assemble(outputs, count, layers)
 
 
 class Search:
@@ -37,7 +31,7 @@ class Search:
 
     def lazily(self, queries: Any, first: int | None = None) -> Any:
         """A block's outputs, delayed. ``first`` numbers queries that are stored rows."""
-        return on_all(partial(_assembled, self._outputs), self._layers(queries, first))
+        return on_all(partial(answers.assemble, self._outputs, 1), self._layers(queries, first))
 
     def now(self, blocks: list[Array]) -> list[list[Array]]:
         """Each block's outputs."""
@@ -68,22 +62,19 @@ class RoutedSearch(Search):
         revised = self._merged({shard: again[shard] for shard in range(len(self._shards))}, first)
         return [*(both[0] for both in found), revised]
 
-    def _arriving(self, queries: Array) -> Iterator[Layer]:
-        """The same, routed here, so that a shard with no queries gets no task."""
+    def _routed_here(self, queries: Array) -> list[Array]:
+        """The same, but a shard with no queries gets no task."""
         routes = zip(self._homes, self._to_homes.homes(queries), strict=True)
-        ask_home, doubts = self._home_asker(), []
+        ask_home = self._home_asker()
         tasks = [ask_home(home, asked) for home, asked in routes if len(asked.ids)]
-        for layer, doubtful in as_they_finish(tasks):
-            doubts.append(doubtful)
-            # The second round runs while the last layer is put in place.
-            revised = self._revise(doubts) if len(doubts) == len(tasks) else ()
-            yield layer
-            yield from revised
-
-    def _revise(self, doubts: list[Asked]) -> Iterator[Layer]:
-        again = enumerate(self._to_all.within(doubts))
+        layers, doubts = zip(*as_they_finish(tasks), strict=True)
+        again = enumerate(self._to_all.within(list(doubts)))
         asked = {shard: some for shard, some in again if len(some.ids)}
-        return as_they_finish([self._merged(asked)] if asked else [])
+        # The second round runs while the first is put in place.
+        revised = as_they_finish([self._merged(asked)] if asked else [])
+        wholes = answers.assemble(self._outputs, None, list(layers))
+        answers.overlay(wholes, list(revised), None)
+        return wholes
 
     def now(self, blocks: list[Array]) -> list[list[Array]]:
-        return [answers.assemble(self._outputs, len(b), self._arriving(b)) for b in blocks]
+        return list(map(self._routed_here, blocks)) if len(blocks[0]) else super().now(blocks)

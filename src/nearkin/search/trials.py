@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nearkin.kernels.encode import SQUARE
 from nearkin.search import collectors
 from nearkin.search.checks import Array
 from nearkin.search.engines import axes
@@ -15,6 +16,7 @@ from nearkin.search.metrics import Metric
 _QUERIES = 10
 _DIMENSION_ROWS, _DIMENSION_NEIGHBORS = 400, 12
 _SHARE_ROWS, _THINNING = 2048, 8
+_LEAST_CAPTURED = 0.6  # of most rows' squared length, for axes to be worth a closer look
 _NO_RADIUS = np.array([np.inf])
 
 
@@ -76,7 +78,10 @@ class Trial:
         The sample is not the one that the axes were fitted to.
         """
         places = len(self.rows) - 1 - shuffled_places(len(self.rows), _SHARE_ROWS)
-        rows = axes.products(leading, encoder.floats(self.rows, places).values)
+        sample = encoder.floats(self.rows, places)
+        rows = axes.products(leading, sample.values)
+        if np.mean((rows**2).sum(axis=0) < _LEAST_CAPTURED * sample.known[SQUARE]) > 0.5:
+            return np.ones(len(leading) // 16)
         asked = encoder.floats(self._request.queries, np.arange(_QUERIES, dtype=np.int32))
         queries = axes.products(leading, asked.values)[:, :_QUERIES]
         limits = np.broadcast_to(
