@@ -84,8 +84,12 @@ def test_kmeans(request, rng, convert, columns):
     np.testing.assert_allclose(model.cluster_centers_, centres, atol=1e-12)
 
 
-def test_the_first_bad_value_is_named(shrunk):
-    X = np.ones((400, 5), order="F")
-    X[390, 0] = X[200, 3] = np.nan
-    with pytest.raises(ValueError, match="NaN at row 200, column 3"):
-        Index(X, n_jobs=3)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("columns", [3, 5, 19])
+@pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_the_first_bad_value_is_named(shrunk, order, columns, value, name):
+    X = np.ones((401, columns), order=order)
+    for row, column in ((400, columns - 1), (390, 0), (200, 2), (0, 0)):
+        X[row, column] = value
+        with pytest.raises(ValueError, match=f"{name} at row {row}, column {column}"):
+            Index(X, n_jobs=3)

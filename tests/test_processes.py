@@ -16,6 +16,7 @@ import pytest
 
 from nearkin import Index
 from nearkin.kernels.machine import cache
+from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
 from tests.oracle import assert_nearest, plain_distances
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals, forks or limits")
@@ -145,16 +146,25 @@ def test_warmup_leaves_nothing_to_compile(cli, tmp_path):
     assert output_of(code, NEARKIN_CACHE_DIR=tmp_path / "baked").split() == ["(9000,)"] * 3
 
 
-def test_the_portable_instructions_give_the_same_answers():
-    code = """
-        import pytest, sys
-        from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
-        assert not HAS_BYTE_PRODUCTS
-        chosen = "euclidean and (int8 or axes or kd_tree) and not sqeuclidean"
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"])
+def test_lesser_processors_give_the_same_answers(rng, tmp_path, features):
+    if features and not HAS_QUAD_PRODUCTS:
+        pytest.skip("the other tests already use the best instructions short of AVX-512")
+    X = rng.random((500, 70))
+    index = Index(X).prepare("int8")
+    joblib.dump((index, X, index.query(X, 3)), tmp_path / "index")
+    code = f"""
+        import joblib, numpy as np, pytest, sys
+        from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS, HAS_QUAD_PRODUCTS
+        assert (HAS_BYTE_PRODUCTS, HAS_QUAD_PRODUCTS) == ({bool(features)}, False)
+        index, X, answer = joblib.load({str(tmp_path / "index")!r})
+        np.testing.assert_array_equal(index.query(X, 3), answer)
+        chosen = "euclidean and (int8 or axes or kd_tree) and not sqeuclidean or manhattan and int8"
         sys.exit(pytest.main(["-p", "no:cacheprovider", "-n0", "tests/search/test_exactness.py",
         "-k", chosen]))
     """
-    process = start(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    name = "x86-64-v3" if features else "generic"
+    process = start(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
     output = process.communicate(timeout=900)[0]
     assert (process.returncode, " passed" in output) == (0, True), output[-3000:]
 

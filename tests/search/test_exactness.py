@@ -93,6 +93,30 @@ def test_filters_at_the_edge_of_their_bounds(rng, engine, metric, columns):
         assert_within(index, Q, matrix, matrix[:, 7])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+@pytest.mark.parametrize("columns", [16, 21, 3000])
+@pytest.mark.parametrize("size", [1, 1e-44, 1e-23, 1e-9, 1e9, 1e19, 3e38])
+def test_float32_sums_rule_out_no_neighbour(rng, metric, columns, size):
+    """Rows are a few ulps apart, at sizes whose squares underflow or overflow float32."""
+    centres = (rng.uniform(-1, 1, (3, columns)) * size).astype(np.float32)
+    X = centres[rng.integers(2, size=160)]
+    X += np.spacing(X) * rng.integers(-2, 3, X.shape).astype(np.float32)
+    Q = np.concatenate([X[:2], -X[:2], centres])
+    index, matrix = make_index(X, "none", metric), plain_distances(Q, X, metric)
+    for k in (1, 9):
+        assert_nearest(index.query(Q, k), matrix, k)
+    assert_within(index, Q, matrix, matrix[:, 7])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("copies", [1, 10, 60])
+def test_the_single_nearest_among_ties_and_near_ties(rng, metric, copies):
+    grid = np.indices((12, 12)).reshape(2, -1).T
+    X = rng.permutation(np.repeat(grid, copies, axis=0)) / 10
+    Q = rng.integers(-2, 26, (3000, 2)) / 20
+    assert_nearest(Index(X, metric).query(Q, 1), plain_distances(Q, X, metric), 1)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("columns", [2, 3, 8, 70])
 def test_large_jobs_agree_across_engines_threads_and_batches(rng, kind, columns):

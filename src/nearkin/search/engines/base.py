@@ -80,7 +80,7 @@ class Engine(ABC):
         return lambda sink: Job(source, Ask(asked(), request.k, request.radii, request.skips), sink)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Cached properties hold addresses of machine code.
+        # Cached properties hold what is only right for this process, such as addresses.
         return {
             name: value
             for name, value in vars(self).items()

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -153,10 +153,22 @@ class FilteredScanEngine(ScanEngine):
         super().__init__(metric, rows)
         self.encoder = encoder
         self._places = shuffled_places(self.size)
-        self._kept: Panel | None = None
-        if encoder.in_bytes or 4 * self.size * encoder.width <= _MOST_KEPT_FLOAT_BYTES:
-            workers = threads.thread_count(n_jobs, encode_cycles(*rows.shape) / 4)
-            self._kept = encoder.panel(rows, self._places, workers)
+        self._n_jobs = n_jobs
+        self._kept = self._whole_panel()
+
+    @cached_property
+    def _kept(self) -> Panel | None:
+        """Made again after unpickling, since another processor may pack its codes differently."""
+        return self._whole_panel()
+
+    def _whole_panel(self) -> Panel | None:
+        if (
+            not self.encoder.in_bytes
+            and 4 * self.size * self.encoder.width > _MOST_KEPT_FLOAT_BYTES
+        ):
+            return None
+        workers = threads.thread_count(self._n_jobs, encode_cycles(*self._rows.shape) / 4)
+        return self.encoder.panel(self._rows, self._places, workers)
 
     def _pair_cycles(self) -> float:
         return tile_cycles(self.encoder.width, self.encoder.in_bytes)
