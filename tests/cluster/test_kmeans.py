@@ -122,3 +122,23 @@ def test_accepted_parameters_do_not_excuse_equal_ones_of_another_type():
     KMeans(2).fit([[0], [1]])
     with pytest.raises(ValueError, match="n_clusters"):
         KMeans(2.0).fit([[0], [1]])
+
+
+@pytest.mark.parametrize("columns", [3, 16, 101])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_transform_is_right_to_the_last_place(rng, columns, dtype):
+    X = (rng.standard_normal((300, columns)) + 1000).astype(dtype)
+    model = KMeans(37, random_state=0).fit(X)
+    X[0] = model.cluster_centers_[5]
+    found, exact = model.transform(X), plain_distances(X, model.cluster_centers_, "euclidean")
+    assert found.dtype == dtype
+    np.testing.assert_array_max_ulp(found, exact.astype(dtype), int(dtype == np.float32))
+
+
+@pytest.mark.parametrize("method", ["predict", "transform", "score"])
+@pytest.mark.parametrize("centres", [np.ones((2, 2)), np.ones((0, 3)), np.full((2, 3), np.nan)])
+def test_centres_set_by_hand_are_checked(rng, method, centres):
+    model = KMeans(2).fit(X := rng.random((20, 3)))
+    model.cluster_centers_ = centres
+    with pytest.raises(ValueError, match="cluster_centers_"):
+        getattr(model, method)(X)

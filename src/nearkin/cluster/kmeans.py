@@ -17,8 +17,10 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from nearkin.cluster import lloyd
 from nearkin.estimating import Estimator, check_fitted
-from nearkin.search.checks import Array, Matrix, is_sparse
-from nearkin.search.pairwise import pairwise_distances
+from nearkin.search import metrics
+from nearkin.search.checks import Array, Matrix, as_matrix, is_sparse
+from nearkin.search.copying import by_rows
+from nearkin.search.pairwise import distance_matrix
 
 _FLOATS = [np.float64, np.float32]
 
@@ -61,7 +63,10 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     @property
     def _centres(self) -> Array:
-        return np.ascontiguousarray(self.cluster_centers_, np.float64)
+        centres = as_matrix(self.cluster_centers_, "cluster_centers_", self.n_features_in_)
+        if not len(centres):
+            raise ValueError("cluster_centers_ has no rows")
+        return np.ascontiguousarray(centres, np.float64)
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre; of equally near ones, the first."""
@@ -73,7 +78,8 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if is_sparse(X):
             pieces = lloyd.SparseRows(X, self.n_jobs).estimates(self._centres)
             return np.sqrt(np.concatenate([squares for _, squares, _ in pieces]), dtype=X.dtype)
-        return pairwise_distances(X, self._centres, n_jobs=self.n_jobs).astype(X.dtype, copy=False)
+        euclidean, rows = metrics.resolve("euclidean", {}, X.shape[1]), by_rows(X, self.n_jobs)
+        return distance_matrix(euclidean, rows, self._centres, self.n_jobs, X.dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of ``X``, negated."""

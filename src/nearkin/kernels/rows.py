@@ -129,7 +129,7 @@ def one_by_one(measure_one: Callable[..., None]) -> Callable[..., None]:
 
 @kernel
 def measure_all(ruler: Ruler, queries: Rows, start: int, stop: int, matrix: Span) -> None:
-    """Fill ``matrix`` from a range of queries and every stored row. The ruler has no estimator."""
+    """Fill ``matrix`` from a range of queries and every stored row, as ``estimate`` would."""
     count = len(matrix) // (stop - start)
     places, distances = scratch(np.int64, TILE_ROWS), scratch(np.float64, TILE_SIZE)
     for group in range(start, stop, TILE_QUERIES):
@@ -141,6 +141,7 @@ def measure_all(ruler: Ruler, queries: Rows, start: int, stop: int, matrix: Span
             for query in range(group, asking.stop):
                 source, target = (query - group) * TILE_ROWS, (query - start) * count + first
                 for index in range(0, size & -BATCH, BATCH):
-                    store(matrix, target + index, load(distances, source + index, BATCH))
+                    values = load(distances, source + index, BATCH)
+                    store(matrix, target + index, convert(values, matrix))
                 for index in range(size & -BATCH, size):
                     matrix[target + index] = distances[source + index]

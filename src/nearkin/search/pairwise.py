@@ -6,7 +6,7 @@ import numpy as np
 
 from nearkin.kernels.rows import measure_all
 from nearkin.search import metrics, rulers, threads
-from nearkin.search.checks import Array, as_matrix, check_fits, is_sparse
+from nearkin.search.checks import Array, Matrix, as_matrix, check_fits, is_sparse
 from nearkin.search.copying import by_rows
 from nearkin.search.engines.scans import exact_cycles
 
@@ -45,21 +45,36 @@ def pairwise_distances(
         queries, stored = csr_array(queries, dtype=np.float64), csr_array(stored)
     else:
         queries, stored = by_rows(queries, n_jobs), by_rows(stored, n_jobs)
+    return resolved.report(distance_matrix(resolved, queries, stored, n_jobs))
+
+
+def distance_matrix(
+    metric: metrics.Metric,
+    queries: Matrix,
+    stored: Matrix,
+    n_jobs: int | None,
+    dtype: Any = np.float64,
+) -> Array:
+    """For checked rows of one layout.
+
+    Rounding to float32 hides the order of a float64 sum, so ``stored`` as float64 may then be
+    summed in the quicker order of the estimates.
+    """
     count, size = queries.shape[0], stored.shape[0]
     check_fits(8 * count * size, f"{count:,} x {size:,} distances", "pass fewer rows at a time")
-    matrix, asked = np.empty((count, size)), rulers.query_maker(stored, queries)
-    per_query = max(size, 1) * exact_cycles(resolved, rulers.longest_row(stored))
-    is_interpreted = rulers.is_interpreted(resolved, is_sparse(stored))
+    matrix, asked = np.empty((count, size), dtype), rulers.query_maker(stored, queries)
+    per_query = max(size, 1) * exact_cycles(metric, rulers.longest_row(stored))
+    is_interpreted = rulers.is_interpreted(metric, is_sparse(stored))
     workers = threads.thread_count(1 if is_interpreted else n_jobs, count * per_query)
-    plain = rulers.make_ruler(resolved, stored, rulers.as_rows(stored))
-    with rulers.calling_back(resolved, plain, stored, queries) as ruler:
+    plain = rulers.make_ruler(metric, stored, rulers.as_rows(stored), screens=dtype == np.float32)
+    with rulers.calling_back(metric, plain, stored, queries) as ruler:
 
         def fill(block: slice) -> None:
             measure_all(ruler, asked(), block.start, block.stop, matrix[block])
 
         blocks = threads.shares(count, workers, int(_CYCLES_PER_CALL / per_query))
         threads.map_threads(fill, blocks, workers)
-    return resolved.report(matrix)
+    return matrix
 
 
 def distance(x: Any, y: Any, metric: Any = "euclidean", **metric_params: Any) -> float:

@@ -283,8 +283,8 @@ def gather_four(typer: Any, span: Any, starts: Any, offset: Any) -> Any:
 
 @intrinsic
 def convert(typer: Any, vector: Any, dtype: Any) -> Any:
-    """Change the lanes' type. Floats truncate to integers; a mask becomes 0 or -1."""
-    result = VectorType(dtype.instance_type, vector.lanes)
+    """Change the lanes to a type, or to a span's. Floats truncate; a mask becomes 0 or -1."""
+    result = VectorType(getattr(dtype, "instance_type", None) or dtype.dtype, vector.lanes)
     wider = getattr(vector.dtype, "bitwidth", 1) < result.dtype.bitwidth
     name = {
         (True, True): "fpext" if wider else "fptrunc",
