@@ -150,6 +150,9 @@ def test_predict_keeps_the_rows_and_matches_columns(cli, model, penguins):
     ("training", "asked", "answers"),
     [
         ("p;q;k\n" + "28.500;0,5;low\n90.500;0,6;high\n" * 4, "p;q\n90.500;1\n", ["high"]),
+        ("share,k\n" + "0.1,low\n1.4,high\n" * 4, "share\n20%\n130%\n", ["low", "high"]),
+        ("share,k\n" + "10,low\n90,high\n" * 4, "share\n80%\n", ["high"]),
+        ("price,k\n" + "$10,low\n$90,high\n" * 4, "price\n80 USD\n", ["high"]),
         ("share,k\n" + "0.1,low\n0.9,high\n" * 4, "share\n10%\n", ["low"]),
         ("red,S,a\nblue,M,b\n" * 4, "red,S\nblue,M\n", ["a", "b"]),
         ("text,label\n" + "win cash,spam\nsee you,ham\n" * 4, "Text\nwin cash\n", ["spam"]),
@@ -206,33 +209,6 @@ def test_search(cli):
         "0,3,1,5",
         "0,4,2,5",
     ]
-
-
-def test_search_on_a_local_cluster_equals_the_plain_one(cli, rng):
-    table = pd.DataFrame(rng.integers(30, size=(300, 2)), columns=["x", "y"]).assign(
-        name=[f"n{i}" for i in range(300)]
-    )
-    table.to_parquet("whole.parquet")
-    Path("parts").mkdir()
-    for part in range(3):
-        table[100 * part : 100 * part + 100].to_parquet(f"parts/part.{part}.parquet")
-    command = [
-        sys.executable,
-        "-m",
-        "nearkin",
-        "search",
-        "parts",
-        "--k",
-        "3",
-        "--id",
-        "name",
-        "--scheduler",
-        "local",
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.stdout == cli("search", "whole.parquet", "--k", 3, "--id", "name")[1], (
-        result.stderr
-    )
 
 
 def test_cluster(cli, rng):

@@ -61,10 +61,12 @@ def test_a_regressor_comes_back_whole(tmp_path, rng):
     )
 
 
-def test_format_1_still_opens():
-    """The file stands for those that users have saved. Never write it again."""
-    model = nearkin.load(VERSION_1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_still_opens(version):
+    """The files stand for those that users have saved. Never write them again."""
+    model = nearkin.load(VERSION_1.with_name(f"version{version}.model"))
     expected = json.loads(VERSION_1.with_suffix(".json").read_text())
+    assert model.table_["units"] == [None] * 3
     why = model.explain(ASKED)
     assert model.table_["columns"] == ["size", "colour", "note", "kind"]
     assert (why.predictions.tolist(), why.indices.tolist()) == (
@@ -81,6 +83,14 @@ def rewritten(path, name, change):
     return path
 
 
+def test_format_1_percentages_become_units(tmp_path):
+    def change(text):
+        return text.replace(b'"percents": []', b'"percents": [0]')
+
+    model = nearkin.load(rewritten(tmp_path / "model", "model.json", change))
+    assert model.table_["units"] == ["%", None, None]
+
+
 def test_other_files_are_refused(tmp_path):
     path = tmp_path / "model"
     for content, message in (
@@ -90,10 +100,10 @@ def test_other_files_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=message):
             nearkin.load(path)
-    with pytest.raises(ValueError, match="format 2, from a newer nearkin"):
+    with pytest.raises(ValueError, match="format 3, from a newer nearkin"):
         nearkin.load(
             rewritten(
-                path, "model.json", lambda text: text.replace(b'"version": 1', b'"version": 2')
+                path, "model.json", lambda text: text.replace(b'"version": 1', b'"version": 3')
             )
         )
     with pytest.raises(ValueError, match="unpacked size"):

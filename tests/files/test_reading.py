@@ -60,6 +60,7 @@ SAME = {
     "Excel's separator line": "sep=;\n" + lines(";"),
     "NumPy's header": "# " + CLEAN,
     "totals": CLEAN + "Total,19,\n",
+    "totals and notes": CLEAN + "Total,19,\n,,\nSource: the shop,,\nAll in euros,,\n",
 }
 
 
@@ -120,10 +121,12 @@ def test_workbooks_parquet_and_other_encodings(tmp_path):
         ("价格,类\n1,甲\n".encode("gb18030"), "--encoding gb18030"),
         (CLEAN.encode("utf-16-le"), "--encoding utf-16"),
         ("\n\n", "is empty"),
+        (CLEAN + "Source: the shop\n", "If it is a note, remove it"),
+        ("x,w,v,y\n,kg,,a\n" + "1.5,2.5,4,a\n7,3,1,b\n" * 4, "line 2, column 2 (w): 'kg' is not"),
         ("x,y\n", "at least 2 are needed"),
         (",".join("1" * 30_000), "the limit is 20,000"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_these_get_a_message_that_names_the_cause(tmp_path, content, message):
     with pytest.raises(ValueError, match=re.escape(message)) as error:

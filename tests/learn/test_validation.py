@@ -40,6 +40,17 @@ def outcome(library, fitted, asked):
     return answer, names, model.n_features_in_, [str(one.message) for one in warned]
 
 
+def test_a_refused_fit_leaves_the_model_as_it_was():
+    model = nearkin.KNeighborsRegressor(1).fit(VALUES, np.arange(12))
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        model.fit(VALUES[:, :2], np.arange(11))
+    np.testing.assert_array_equal(model.predict(VALUES), np.arange(12))
+
+
+def test_a_trees_data_is_float64():
+    assert nearkin.KDTree(VALUES).data.dtype == neighbors.KDTree(VALUES).get_arrays()[0].dtype
+
+
 @pytest.mark.parametrize("fitted", TABLES)
 def test_tables_are_taken_as_scikit_learn_takes_them(fitted):
     for asked in TABLES.values():

@@ -31,9 +31,8 @@ def _show(summary: dict[str, Any]) -> None:
             "Each method's choice: "
             + ", ".join(f"{name} {k}" for name, k in summary["picks"].items())
         )
-    printing.say(
-        f"{summary['k']} clusters (scale {summary['scale']}), as means and commonest values:"
-    )
+    count = f"{summary['k']} cluster{'s' * (summary['k'] > 1)}"
+    printing.say(f"{count} (scale {summary['scale']}), as means and commonest values:")
     printing.show_table(centres)
 
 

@@ -1,6 +1,7 @@
 """What typed cells mean: missing values, numbers as people write them, and dates."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -66,6 +67,18 @@ def is_typed(column: Any) -> bool:
     return pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
 
 
+def as_cells(column: Any) -> Any:
+    """Any Arrow array as numbers, or else as text that leaves nothing out."""
+    column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    if pa.types.is_timestamp(column.type):
+        with suppress(pa.ArrowInvalid):  # a fraction of a second
+            column = column.cast(pa.timestamp("s", column.type.tz))
+    if pa.types.is_nested(column.type) or "binary" in str(column.type):
+        texts = [None if value is None else str(value) for value in column.to_pylist()]
+        column = pa.array(texts, pa.string())
+    return column if is_typed(column) else column.cast(pa.large_string()).fill_null("")
+
+
 def _flags(mask: Any) -> Any:
     return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
 
@@ -76,9 +89,9 @@ def as_strings(column: Any, missing: tuple[str, ...] = MISSING) -> Any:
     return pc.if_else(pc.is_in(trimmed, pa.array(missing, pa.large_string())), None, trimmed)
 
 
-def as_texts(column: Any) -> Any:
+def as_texts(column: Any, missing: tuple[str, ...] = MISSING) -> Any:
     """An object array of text or None, in which equal texts are one object."""
-    coded = as_strings(column).dictionary_encode()
+    coded = as_strings(column, missing).dictionary_encode()
     levels = np.array([*coded.dictionary.to_pylist(), None], object)
     return levels[pc.fill_null(coded.indices, -1).to_numpy()]
 
@@ -99,8 +112,7 @@ class NumberReader:
     def __init__(self, table: Table, decimal: str | None, usual: str | None = None) -> None:
         """``decimal`` is what the user insists on, and ``usual`` what their other file had."""
         self._usual = usual if usual == "," else None  # a point is assumed anyway, unless in doubt
-        self.table, self.decimal = table, table.decimal or decimal
-        self._insisted = None if table.decimal else decimal
+        self.table, self.decimal, self._insisted = table, decimal, decimal
         self._plain: dict[int, Any] = {}
         self._surveys: dict[int, _Survey] = {}
 
@@ -147,10 +159,16 @@ class NumberReader:
         _, known, fits = self._survey(column)
         return (fits["."] | fits[","]).sum() / max(known.sum(), 1)
 
+    def _has_stored_fractions(self, column: int) -> bool:
+        cells = self.table.columns[column]
+        return self.table.stores_numbers and bool(_matches(cells, r"^-?\d+\.\d+$").any())
+
     def _evidence(self, column: int) -> str | None:
         """The decimal mark, if some cell can be read in only one way."""
         cells = self.table.columns[column]
         if is_typed(cells) or self.share(column) < 0.5:
+            return None
+        if self._has_stored_fractions(column):
             return None
         if self._as_plain(column) is not None:
             is_telling = pc.match_substring_regex(cells[:5000], r"\.(\d?\d?|\d{4,})\s*$|^\s*-?0\.")
@@ -168,18 +186,24 @@ class NumberReader:
     def read(self, column: int, advice: str = "") -> Any:
         """A column as float64, with NaN for what is missing."""
         cells, plain = self.table.columns[column], self._as_plain(column)
-        if plain is not None and (is_typed(cells) or self.decimal == "."):
+        if plain is not None and (
+            self.table.stores_numbers or is_typed(cells) or self.decimal == "."
+        ):
             return plain
         if plain is not None and not pc.any(pc.match_substring(cells, ".")).as_py():
             return plain
-        mark = self._insisted or self._evidence(column) or self.table_mark() or self._usual
+        mark = "." if self._has_stored_fractions(column) else self._insisted
+        mark = mark or self._evidence(column) or self.table_mark()
         # Semicolons and euros come from countries that write a thousand as 1.000.
-        if plain is not None and (mark == "." or (mark is None and self.table.sep != ";")):
+        is_continental = self.table.sep == ";" or self._usual == ","
+        if plain is not None and (mark == "." or (mark is None and not is_continental)):
             return plain
+        # Commas between the cells speak against the other file's decimal comma.
+        mark = mark or (None if plain is not None and self.table.sep == "," else self._usual)
         bare, known, fits = self._survey(column)
-        units = self._units(column, known & (fits["."] | fits[","]), advice)
+        units = self.unit(column, advice)
         mark = mark or ("." if units in ("$", "£", "¥") else None)
-        doubtful = "[.,]" if self.table.sep == ";" or units == "€" else ","
+        doubtful = "[.,]" if is_continental or units == "€" else ","
         if mark is None and (has_mark := _matches(bare, doubtful) & fits["."]).any():
             row = has_mark.argmax()
             raise ValueError(
@@ -194,9 +218,12 @@ class NumberReader:
         self._refuse(np.isinf(values), column, "is too large a number")
         return values
 
-    def _units(self, column: int, is_number: Any, advice: str) -> str | None:
-        """The column's one unit, if it has any."""
-        cells = self.table.columns[column]
+    def unit(self, column: int, advice: str = "") -> str | None:
+        """A number column's one unit, if it has any."""
+        if self._as_plain(column) is not None:
+            return None
+        cells, (_, known, fits) = self.table.columns[column], self._survey(column)
+        is_number = known & (fits["."] | fits[","])
         found = pc.struct_field(pc.extract_regex(cells, f"(?P<unit>{_UNIT})"), 0)
         if not (units := found.filter(is_number).drop_null().unique().to_pylist()):
             return None
@@ -207,10 +234,6 @@ class NumberReader:
             is_other & is_number, column, f"is not in {units[0]}, as others there are{advice}"
         )
         return units[0]
-
-    def has_percents(self, column: int) -> bool:
-        is_plain = self._as_plain(column) is not None
-        return not is_plain and bool(_matches(self.table.columns[column], "%").any())
 
     def is_numeric(self, column: int) -> bool:
         """Whether most cells are numbers, or there are many numbers and just a word or two."""

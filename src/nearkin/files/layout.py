@@ -150,7 +150,7 @@ def _find_start(
         for index in worded
         if index in wide or len(top[index]) == width > 2 == first + 1 - index
     ]
-    if worded and (worded[-1] in wide or first == 1):
+    if worded and (set(worded) & set(wide) or first == 1):
         return max(
             worded,
             key=lambda index: (

@@ -22,7 +22,7 @@ from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.scaling import SCALES, Scaling
 from nearkin.search.checks import Array, check_fits
 
-FORMAT, VERSION = "nearkin model", 1
+FORMAT, VERSION = "nearkin model", 2
 _MANIFEST = "model.json"
 _KINDS = {"classifier": AutoKNNClassifier, "regressor": AutoKNNRegressor}
 _MOST_EXPANSION = 200  # nearkin stores entries as they are, but a user may have zipped them again
@@ -180,6 +180,9 @@ def _model(manifest: dict[str, Any], archive: zipfile.ZipFile) -> AutoKNN:
     names = [feature.name for feature in features] if manifest["has_names"] else None
     model._assemble(features, geometry, vote, Columns(columns, names), y, kept)
     if (table := manifest["table"]) is not None:
+        if manifest["version"] == 1:  # which knew no unit but the percent sign
+            percents = table.pop("percents")
+            table["units"] = ["%" if p in percents else None for p in table["features"]]
         _require(_describes_table(table, len(features)), "description of the table")
         model.table_ = table
     return model
@@ -192,8 +195,10 @@ def _describes_table(table: dict[str, Any], features: int) -> bool:
         and len(table["features"]) == features
         and all(
             type(p) is int and p in places
-            for p in [table["target"], *table["features"], *table["dates"], *table["percents"]]
+            for p in [table["target"], *table["features"], *table["dates"]]
         )
+        and len(table["units"]) == features
+        and all(isinstance(unit, str | None) for unit in table["units"])
         and isinstance(table["has_names"], bool)
         and table["decimal"] in (None, ".", ",")
     )

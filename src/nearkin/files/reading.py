@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -12,9 +13,8 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nearkin.files.cells import as_strings, is_typed
+from nearkin.files.cells import as_cells, is_number, is_typed
 from nearkin.files.delimited import DelimitedReader
 from nearkin.files.layout import Row, find_layout, is_blank
 from nearkin.files.table import (
@@ -29,13 +29,19 @@ from nearkin.files.table import (
 MOST_UNPACKED_BYTES = 2 << 30
 MOST_SHEET_CELLS = 100_000_000
 _FIRST_ROWS = 300
-_TOTAL = "^(?:(?:grand )?totals?|sum|合计|总计):?$"
+_TOTAL = re.compile("(?:(?:grand )?totals?|sum|合计|总计):?", re.IGNORECASE)
+_MOST_FOOTER_ROWS = 30
 _CELLS_PER_PIECE = 1 << 19
 
 
 def _check_width(source: str, width: int) -> None:
     if width > MOST_COLUMNS:
         raise ValueError(f"{source} has {width:,} columns; the limit is {MOST_COLUMNS:,}")
+
+
+def _is_note(row: Row) -> bool:
+    """Words in the first cell, and nothing else."""
+    return is_blank(row[1:]) and len(row[0].split()) > 1 and not is_number(row[0])
 
 
 def _filled(empty: Table, rows: list[Row], lines: list[int]) -> Table:
@@ -46,6 +52,7 @@ def _filled(empty: Table, rows: list[Row], lines: list[int]) -> Table:
                 f"{empty.source}, {empty.line_word} {line}, "
                 f"{position_name(min(len(row), width))}: this row "
                 f"has {counted(len(row), 'value')}, but the table has {counted(width, 'column')}"
+                + (". If it is a note, remove it" if _is_note(row) else "")
             )
     columns = [
         pa.array(cells, pa.large_string())
@@ -154,39 +161,29 @@ def _workbook_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iter
             table = _first_piece(source, [cells[index] for index in kept], lines, options, "row")
             others = f"{source}: read sheet {name!r} of {len(visible)}; --sheet chooses another"
             yield replace(
-                table, notices=table.notices + (others,) * (len(visible) > 1), decimal="."
+                table, notices=table.notices + (others,) * (len(visible) > 1), stores_numbers=True
             )
             return
     raise ValueError(f"{source} is empty")
 
 
-def _typed_piece(source: str, names: list[str] | None, columns: list[Any], first_row: int) -> Table:
-    def plain(column: Any) -> Any:
-        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-        if pa.types.is_timestamp(column.type):
-            column = column.cast(pa.timestamp("s"), safe=False)
-        if pa.types.is_nested(column.type) or "binary" in str(column.type):
-            column = pa.array(
-                [None if value is None else str(value) for value in column.to_pylist()], pa.string()
-            )
-        return column if is_typed(column) else column.cast(pa.large_string()).fill_null("")
-
-    try:
-        columns = list(map(plain, columns))
-    except pa.ArrowException:
-        raise ValueError(f"{source} has a column that is not numbers, text or dates") from None
+def typed_piece(source: str, names: list[str] | None, columns: list[Any], first_row: int) -> Table:
+    """Rows from a format that has types. ``first_row`` counts from 0."""
     if not columns:
         raise ValueError(f"{source} is empty")
-    lines = first_row + 1 + np.arange(len(columns[0]))
+    try:
+        cells = list(map(as_cells, columns))
+    except pa.ArrowException:
+        raise ValueError(f"{source} has a column that is not numbers, text or dates") from None
     return Table(
         source,
         names or list(map(position_name, range(len(columns)))),
         bool(names),
-        columns,
-        lines,
-        (),
-        "row",
-        ".",
+        cells,
+        first_row + 1 + np.arange(len(columns[0])),
+        line_word="row",
+        stores_numbers=True,
+        originals=None if all(map(is_typed, columns)) else columns,
     )
 
 
@@ -202,14 +199,14 @@ def _parquet_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Itera
         range(len(names)), key=lambda column: names[column] not in index
     )  # pandas stores it last
     names, types = [names[column] for column in order], parquet.schema_arrow.types
-    yield _typed_piece(source, names, [pa.array([], types[column]) for column in order], 0)
+    yield typed_piece(source, names, [pa.array([], types[column]) for column in order], 0)
     batches = parquet.iter_batches(_CELLS_PER_PIECE // len(names))
     while True:
         with _damaged(source, "a Parquet file"):
             if (batch := next(batches, None)) is None:
                 return
             batch.validate(full=True)
-        yield _typed_piece(source, names, [batch.column(column) for column in order], done)
+        yield typed_piece(source, names, [batch.column(column) for column in order], done)
         done += len(batch)
 
 
@@ -231,7 +228,7 @@ def _array_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iterato
         block = np.array(
             values[start : start + step].T, dtype or values.dtype.newbyteorder("="), order="C"
         )
-        yield _typed_piece(source, None, list(map(pa.array, block)), start)
+        yield typed_piece(source, None, list(map(pa.array, block)), start)
 
 
 _READERS = {b"PK\x03\x04": _workbook_pieces, b"PAR1": _parquet_pieces, b"\x93NUM": _array_pieces}
@@ -240,6 +237,8 @@ _READERS = {b"PK\x03\x04": _workbook_pieces, b"PAR1": _parquet_pieces, b"\x93NUM
 def read_pieces(path: Path, options: ReadOptions) -> Iterator[Table]:
     """A table in pieces of bounded size, at least one. "-" is standard input."""
     source = "standard input" if str(path) == "-" else str(path)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; only `search --scheduler` reads folders of Parquet")
     with open(
         sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
     ) as file:
@@ -270,11 +269,25 @@ def read_table(path: Path, options: ReadOptions) -> Table:
         raise ValueError(
             f"{table.source} has no rows below its header; if that line is data, add --no-header"
         )
-    firsts = as_strings(table.columns[0][-2:])
-    if pc.match_substring_regex(firsts, _TOTAL, ignore_case=True).fill_null(False).to_pylist() == [
-        False,
-        True,
-    ]:
-        notice = f"{table.source}: left out {table.line_word} {table.lines[-1]}, which holds totals"
-        return replace(table.take(np.arange(len(table) - 1)), notices=(*table.notices, notice))
-    return table
+    return _without_footer(table)
+
+
+def _without_footer(table: Table) -> Table:
+    """Notes, and a row of totals above them, are not data."""
+    last = (column[-_MOST_FOOTER_ROWS:].to_pylist() for column in table.columns)
+    rows = [
+        [str("" if cell is None else cell).strip() for cell in row]
+        for row in zip(*last, strict=True)
+    ]
+    left_out = []
+    while len(rows) > 2 and len(table.names) > 2 and _is_note(rows[-1]) and not _is_note(rows[0]):
+        left_out.append("a note")
+        rows.pop()
+    if len(rows) > 1 and _TOTAL.fullmatch(rows[-1][0]) and not _TOTAL.fullmatch(rows[-2][0]):
+        left_out.append("totals")
+    notices = (
+        f"{table.source}: left out {table.line_word} {table.lines[-1 - index]}, which holds {what}"
+        for index, what in enumerate(left_out)
+    )
+    kept = table.take(np.arange(len(table) - len(left_out))) if left_out else table
+    return replace(kept, notices=(*table.notices, *notices))

@@ -24,6 +24,8 @@ def check_output(path: Path | None, inputs: Iterable[Path | None]) -> None:
             if path.is_file() and os.path.samestat(path.stat(), os.fstat(0)):
                 raise ValueError(f"the output {path} would replace the input; choose another name")
             continue
+        if other.is_dir() and path.resolve().is_relative_to(other.resolve()):
+            raise ValueError(f"the output {path} is inside the input {other}; choose another place")
         if (
             path.samefile(other)
             if path.exists() and other.exists()

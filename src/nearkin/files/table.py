@@ -43,8 +43,9 @@ class Table:
     lines: Any  # each row's line in the file
     notices: tuple[str, ...] = ()
     line_word: str = "line"
-    decimal: str | None = None  # where the format settles it
+    stores_numbers: bool = False  # which were then written with a point, and not by the user
     sep: str | None = None
+    originals: list[Any] | None = None  # a typed format's own columns, to be written back
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -58,9 +59,9 @@ class Table:
         return f"{self.source}, {self.line_word} {self.lines[row]}, {position_name(column)}{named}"
 
     def take(self, rows: Any) -> "Table":
-        return replace(
-            self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows]
-        )
+        columns = [column.take(rows) for column in self.columns]
+        originals = self.originals and [column.take(rows) for column in self.originals]
+        return replace(self, columns=columns, lines=self.lines[rows], originals=originals)
 
     def named(self, name: str) -> int | None:
         """The column with this name, in any letter case."""
@@ -103,11 +104,13 @@ class Table:
         return [self.find(part) for part in parts]
 
 
+def _joined(pieces: list[Any]) -> list[Any]:
+    return [pa.chunked_array(parts) for parts in zip(*pieces, strict=True)]
+
+
 def concatenate(pieces: list[Table]) -> Table:
-    columns = [
-        pa.chunked_array(parts).combine_chunks()
-        for parts in zip(*(p.columns for p in pieces), strict=True)
-    ]
-    return replace(
-        pieces[0], columns=columns, lines=np.concatenate([piece.lines for piece in pieces])
-    )
+    first, chunked = pieces[0], _joined([piece.columns for piece in pieces])
+    columns = [column.combine_chunks() for column in chunked]
+    originals = first.originals and _joined([piece.originals for piece in pieces])
+    lines = np.concatenate([piece.lines for piece in pieces])
+    return replace(first, columns=columns, lines=lines, originals=originals)

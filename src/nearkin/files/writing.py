@@ -5,14 +5,16 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from nearkin.files.cells import as_cells
 from nearkin.files.safe_output import replacing
 from nearkin.files.terminal import printable
 
@@ -23,11 +25,11 @@ _SHEET_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14}|(?:0|[1-9]\d*)\.\d+(?:e[+-]?\d
 
 
 def _as_arrow(piece: Piece) -> list[Any]:
-    return [column if isinstance(column, pa.Array) else pa.array(column) for column in piece]
+    return [c if isinstance(c, pa.Array | pa.ChunkedArray) else pa.array(c) for c in piece]
 
 
 def _as_strings(piece: Piece) -> list[Any]:
-    return [pc.fill_null(column.cast(pa.large_string()), "") for column in _as_arrow(piece)]
+    return [as_cells(column).cast(pa.large_string()).fill_null("") for column in _as_arrow(piece)]
 
 
 def _rows(columns: list[Any]) -> Iterator[tuple[str, ...]]:
@@ -66,14 +68,35 @@ def _write_text(
     file.flush()
 
 
+class _Number(str):
+    """A cell that a workbook can hold as a number without changing it."""
+
+    __slots__ = ()
+
+
+def _is_sheet_number(cell: str) -> bool:
+    return bool(_SHEET_NUMBER.fullmatch(cell)) and Decimal(repr(float(cell))) == Decimal(cell)
+
+
+def _sheet_rows(piece: Piece) -> Iterator[tuple[str, ...]]:
+    columns = []
+    for column in _as_strings(piece):
+        cells = column.to_pylist()
+        numbers = {cell: _Number(cell) for cell in set(cells) if _is_sheet_number(cell)}
+        are_codes = len(set(map(float, numbers))) < len(numbers)  # such as 1.1 and 1.10
+        columns.append(cells if are_codes else list(map(numbers.get, cells, cells)))
+    return zip(*columns, strict=True)
+
+
 def _write_workbook(file: IO[bytes], names: list[str], pieces: Iterable[Piece]) -> None:
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
 
-    rows = chain([tuple(names)], chain.from_iterable(_rows(_as_strings(piece)) for piece in pieces))
+    rows = chain([tuple(names)], chain.from_iterable(map(_sheet_rows, pieces)))
     try:
         with Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
             sheet = book.add_worksheet()
+            with_places = cache(lambda count: book.add_format({"num_format": "0." + "0" * count}))
             for number, row in enumerate(rows):
                 if (
                     number >= _MOST_SHEET_ROWS
@@ -84,8 +107,11 @@ def _write_workbook(file: IO[bytes], names: list[str], pieces: Iterable[Piece]) 
                         f"row {number + 1:,} does not fit in a workbook; write to a .csv file"
                     )
                 for column, cell in enumerate(row):
-                    if number and _SHEET_NUMBER.fullmatch(cell):
-                        sheet.write_number(number, column, float(cell))
+                    if isinstance(cell, _Number):
+                        places = len(fraction := cell.partition(".")[2])
+                        is_padded = fraction.endswith("0") and "e" not in fraction
+                        style = with_places(places) if is_padded else None
+                        sheet.write_number(number, column, float(cell), style)
                     elif cell.startswith("<r>") and cell.endswith("</r>"):
                         # The library would take this for its own rich-text markup, unescaped.
                         sheet.write_rich_string(number, column, cell[0], cell[1], cell[2:])

@@ -80,7 +80,7 @@ class Changes(NamedTuple):
 
 class Manner(NamedTuple):
     by_cluster: bool
-    is_last: bool  # so that only the labels matter
+    only_labels: bool  # since no round can follow
 
 
 class Room(NamedTuple):

@@ -142,7 +142,7 @@ def assign_narrow(
     room: Room,
 ) -> int:
     """Reassign a range of points, and return how many changed."""
-    by_cluster, is_last = manner
+    by_cluster, only_labels = manner
     uppers, lowers = scratch(np.float32, TAKEN), scratch(np.float32, TAKEN)
     nearests, winners = scratch(np.float32, TAKEN), scratch(np.int32, TAKEN)
     size, places, slips = stop - start + LANES, room.places, scratch(np.float32, TAKEN)
@@ -182,7 +182,7 @@ def assign_narrow(
                     points, centres, batch[lane], listed, nearests[lane]
                 )
                 uppers[lane] = upper_bound(points, slips[lane], distance)
-            if is_last:
+            if only_labels:
                 for lane in range(len(batch)):
                     bounds.labels[batch[lane]] = winners[lane]
                 continue

@@ -127,7 +127,7 @@ def iterator(is_wide: bool) -> Kernel:
                     _move_centres(points, centres, course.upcoming, len(centres.strips) > 0)
             elif phase == _ASSIGNING:
                 start, stop = task * size, min(task * size + size, count)
-                changes = _changes_from(course.changes, start, (stop - start))
+                changes = _changes_from(course.changes, start, stop - start)
                 manner = Manner(round_ >= course.first_by_cluster, summers == 0)
                 course.changed[task] = assign(
                     points, centres, bounds, start, stop, changes, manner, room

@@ -83,9 +83,10 @@ class NeighborsBase(MultiOutputMixin, Estimator):
     def _validated(self, X: Any, y: Any = NO_TARGET, reset: bool = False) -> Any:
         has_target = y is not NO_TARGET
         is_labels = type(y) is np.ndarray and y.dtype.kind in "bU"
-        is_plain = not has_target or ((is_labels or is_finite_array(y)) and y.ndim == 1)
-        rows = self._plain_rows(X, reset) if is_plain else None
-        if rows is not None and (not has_target or len(y) == len(rows)):
+        is_plain = not has_target or (
+            (is_labels or is_finite_array(y)) and y.shape == getattr(X, "shape", ())[:1]
+        )
+        if is_plain and (rows := self._plain_rows(X, reset)) is not None:
             return (rows, y) if has_target else rows
         if self.metric == "precomputed":
             graphs.check_graph_format(X)

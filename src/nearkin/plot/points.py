@@ -22,7 +22,7 @@ class _Plane(NamedTuple):
 
 def _plane(X: Any, names: Any = None) -> _Plane:
     """Two columns as they are; more, on their first two principal axes."""
-    rows = as_matrix(X, "X", allow_nan=True)
+    rows = as_matrix(X, "X", allow_nan=True).astype(np.float64, copy=False)
     names = list(getattr(X, "columns", ["x", "y"]) if names is None else names)
     if rows.shape[1] <= 2:
         padding = ((0, 0), (0, 2 - rows.shape[1]))

@@ -5,16 +5,16 @@ import numpy as np
 from nearkin.kernels.copying import copy_checking, copy_from_columns
 from nearkin.kernels.machine.spans import aligned
 from nearkin.search import threads
-from nearkin.search.checks import Array, is_finite
+from nearkin.search.checks import Array, check_finite, is_finite
 
 _LEAST_SHARED, _AT_ONCE = 1 << 15, 1 << 18  # values
+_LEAST_ROWS = 128  # at once, so that columns are read in whole cache lines
 
 
-def copy_rows(rows: Array, n_jobs: int | None, checks: bool = False) -> tuple[Array, bool]:
-    """A copy and, if it ``checks``, whether it is finite, which then takes no pass of its own."""
+def _copy(rows: Array, n_jobs: int | None, checks: bool) -> tuple[Array, bool]:
     if rows.size < _LEAST_SHARED:
         own = np.array(rows, order="C")
-        return own, checks and is_finite(own)
+        return own, not checks or is_finite(own)
     own, width = aligned(rows.shape, rows.dtype), rows.shape[1]
 
     def copy(block: slice) -> bool:
@@ -24,13 +24,25 @@ def copy_rows(rows: Array, n_jobs: int | None, checks: bool = False) -> tuple[Ar
             copy_from_columns(rows.T, width, block.start, own[block])
         else:
             own[block] = rows[block]
-        return checks and copy_checking(own[block], own[block])
+        return not checks or copy_checking(own[block], own[block])
 
     workers = threads.thread_count(n_jobs, rows.size)
-    blocks = threads.shares(len(rows), workers, max(_AT_ONCE // width, 128))
-    return own, all(threads.map_threads(copy, blocks, workers)) and checks
+    blocks = threads.shares(len(rows), workers, max(_AT_ONCE // width, _LEAST_ROWS))
+    return own, all(threads.map_threads(copy, blocks, workers))
+
+
+def copy_rows(rows: Array, n_jobs: int | None) -> Array:
+    return _copy(rows, n_jobs, checks=False)[0]
+
+
+def checked_copy(rows: Array, name: str, allow_nan: bool, n_jobs: int | None) -> Array:
+    """``check_finite`` and ``copy_rows``, in one pass over the memory."""
+    own, is_fine = _copy(rows, n_jobs, checks=True)
+    if not is_fine:
+        check_finite(own, name, allow_nan, n_jobs)
+    return own
 
 
 def by_rows(rows: Array, n_jobs: int | None) -> Array:
     """``numpy.ascontiguousarray``, on threads."""
-    return rows if rows.flags.c_contiguous and rows.flags.aligned else copy_rows(rows, n_jobs)[0]
+    return rows if rows.flags.c_contiguous and rows.flags.aligned else copy_rows(rows, n_jobs)

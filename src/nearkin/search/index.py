@@ -22,7 +22,7 @@ from nearkin.search.checks import (
     is_sparse,
 )
 from nearkin.search.collectors import Neighborhoods
-from nearkin.search.copying import by_rows, copy_rows
+from nearkin.search.copying import by_rows, checked_copy
 from nearkin.search.engines.base import Engine, Request
 from nearkin.search.planner import ALGORITHMS, FILTERS, Settings, first_tree
 from nearkin.search.rulers import NO_INT64
@@ -92,11 +92,11 @@ class Index:
         self._is_sparse = is_sparse(rows)
         self._metric = resolved = metrics.resolve(metric, metric_params, self.n_features)
         settings = Settings(resolved, algorithm, leaf_size, n_jobs)
-        is_own = is_checked = self._is_sparse
-        if not (is_own or first_tree(settings, rows)):  # a tree makes its own copy
-            (rows, is_checked), is_own = copy_rows(rows, n_jobs, checks=True), True
-        if not is_checked:
+        is_own = self._is_sparse or not first_tree(settings, rows)  # a tree makes its own copy
+        if not is_own:
             check_finite(rows, "X", allows_nan, n_jobs)
+        elif not self._is_sparse:
+            rows = checked_copy(rows, "X", allows_nan, n_jobs)
         resolved.check_values(rows, "X")
         if algorithm == "kd_tree" and not resolved.fits_kd_tree:
             raise ValueError(f"algorithm 'kd_tree' cannot bound the metric {resolved.name!r}")
@@ -141,7 +141,7 @@ class Index:
         return view
 
     def rows(self) -> tuple[Matrix, Array]:
-        """A copy of the stored rows, and their numbers."""
+        """A copy of the stored rows, and their numbers. Integers are float32 if they fit."""
         state = self._state
         if not state.live:
             return np.empty((0, self.n_features)), np.empty(0, np.int64)

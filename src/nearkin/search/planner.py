@@ -98,7 +98,7 @@ def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
         return (inverted.InvertedEngine if has_postings else ScanEngine)(settings.metric, rows)
     if algorithm := first_tree(settings, rows):
         return _tree(settings, rows, algorithm)
-    own = by_rows(rows, settings.n_jobs) if is_own else copy_rows(rows, settings.n_jobs)[0]
+    own = (by_rows if is_own else copy_rows)(rows, settings.n_jobs)
     return _filtered(settings, own, settings.filter or "none")
 
 

@@ -35,8 +35,8 @@ class _Tree(Index):
 
     @property
     def data(self) -> Matrix:
-        """A copy of the rows."""
-        return self.rows()[0]
+        """A copy of the rows, as float64."""
+        return self.rows()[0].astype(float, copy=False)
 
     def query(  # type: ignore[override]
         self,

@@ -12,7 +12,7 @@ from nearkin.learn.auto.columns import Columns
 from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import CATEGORY, NUMBER
 from nearkin.search.checks import Array
-from nearkin.workflows.prediction import layout_of, read_feature
+from nearkin.workflows.prediction import FeatureReader, layout_of
 
 _MOST_LISTED = 12
 
@@ -25,12 +25,10 @@ def shown(value: Any, is_date: bool = False) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-class Question:
+class Question(FeatureReader):
     def __init__(self, model: AutoKNN, index: int) -> None:
-        layout = layout_of(model)
-        self._model, self._index, self._usual = model, index, layout["decimal"]
-        self.feature = model.features_[index]
-        self.is_date = layout["features"][index] in layout["dates"]
+        super().__init__(model, index)
+        self._usual = layout_of(model)["decimal"]
 
     @property
     def hint(self) -> str:
@@ -47,9 +45,7 @@ class Question:
         """The value as a column of one row. An empty answer is a missing value."""
         table = Table("", [""], False, [pa.array([typed], pa.large_string())], [1])
         try:
-            column = read_feature(
-                NumberReader(table, decimal, self._usual), 0, self._model, self._index
-            )
+            column = self.read(NumberReader(table, decimal, self._usual), 0)
         except ValueError as error:
             raise ValueError(str(error).removeprefix(f"{table.where(0, 0)}: ")) from None
         if (

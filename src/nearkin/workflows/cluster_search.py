@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +13,58 @@ import numpy as np
 import pyarrow as pa
 
 from nearkin.extras import require
-from nearkin.files.cells import is_typed
+from nearkin.files.cells import NumberReader
+from nearkin.files.reading import typed_piece
 from nearkin.files.table import Table
 from nearkin.files.writing import Piece
 from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
-from nearkin.workflows.searching import SearchOptions, as_pairs
+from nearkin.workflows.searching import SearchOptions, as_pairs, points_of, search_columns
+
+_SAMPLED_PARTS, _SAMPLED_ROWS = 4, 5000  # from each, for choosing the columns
+
+
+def _as_table(source: str, names: list[str], part: Any) -> Table:
+    """Some columns of a data frame, with the others left empty."""
+    known = pa.Table.from_pandas(part, preserve_index=False)
+    empty = pa.nulls(len(known), pa.float64())
+    columns = [known[n].combine_chunks() if n in known.column_names else empty for n in names]
+    return typed_piece(source, names, columns, 0)
 
 
 def _read(path: Path) -> tuple[Any, Table]:
-    """A lazy frame, and an empty table with its columns."""
+    """A lazy frame, and a table of its first rows."""
     import dask.dataframe as dd
 
     try:
-        frame = dd.read_parquet(path.resolve(strict=True).as_posix())
+        frame = dd.read_parquet(path.resolve(strict=True).as_posix(), index=False)
     except pa.ArrowException as error:
         raise ValueError(f"{path} must be a Parquet file or a folder of them: {error}") from None
     if not len(frame.columns):
         raise ValueError(f"{path} has no Parquet files")
-    columns = [
-        column.combine_chunks()
-        for column in pa.Table.from_pandas(frame._meta, preserve_index=False).columns
+    sample = frame.partitions[:_SAMPLED_PARTS].map_partitions(methodcaller("head", _SAMPLED_ROWS))
+    return frame, _as_table(str(path), list(frame.columns), sample.compute())
+
+
+def _part_points(
+    source: str, names: list[str], positions: list[int], options: SearchOptions, part: Any
+) -> Array:
+    return points_of(NumberReader(_as_table(source, names, part), None), positions, options)
+
+
+def _points(frame: Any, table: Table, positions: list[int], options: SearchOptions) -> Any:
+    from dask import delayed
+
+    from nearkin.dask.blocks import joined
+
+    parts = frame[[table.names[p] for p in sorted(set(positions))]].to_delayed()
+    points = [
+        delayed(
+            partial(_part_points, f"{table.source}, part {number}", table.names, positions, options)
+        )(part)
+        for number, part in enumerate(parts, 1)
     ]
-    return frame, Table(str(path), list(frame.columns), True, columns, [])
-
-
-def _points(frame: Any, names: list[str], options: SearchOptions) -> Any:
-    points = frame[names].astype(np.float64).to_dask_array()
-    return (np.radians(points) if options.latlon else points).compute_chunk_sizes()
+    return joined(points, (np.nan,) * len(parts), (len(positions),), float).compute_chunk_sizes()
 
 
 def _ids(frame: Any, name: Any) -> Any:
@@ -79,29 +104,16 @@ def _pieces(
 
     frame, table = _read(base)
     id_name = table.name(table.find(options.id)) if options.id else None
-    names = [
-        table.name(position)
-        for position in table.find_all([options.latlon] if options.latlon else options.columns)
-    ]
-    if not names:
-        names = [
-            name
-            for name, column in zip(table.names, table.columns, strict=True)
-            if is_typed(column) and name != id_name
-        ]
-        notice(
-            f"searching by {', '.join(names[:20])}{', ...' * (len(names) > 20)}; --columns chooses"
-        )
+    positions, notices = search_columns(NumberReader(table, None), options)
+    notice(*notices)
     ids = _ids(frame, id_name) if id_name else None
-    index = ShardedIndex(
-        _points(frame, names, options), ids, options.metric_name, {}, {"n_jobs": 1}
-    )
-    asked, asked_table = _read(queries) if queries else (frame, table)
-    points = (
-        _points(asked, [asked_table.name(asked_table.find(name)) for name in names], options)
-        if queries
-        else None
-    )
+    rows = _points(frame, table, positions, options)
+    index = ShardedIndex(rows, ids, options.metric_name, {}, {"n_jobs": 1})
+    asked, points = frame, None
+    if queries:
+        asked, asked_table = _read(queries)
+        matched = [asked_table.find(table.name(position)) for position in positions]
+        points = _points(asked, asked_table, matched, options)
     if (options.k or 0) > index.size - (queries is None):
         raise ValueError(
             f"--k is {options.k}, but {base} has only "

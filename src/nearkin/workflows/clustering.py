@@ -38,7 +38,7 @@ class Clusters:
 
     def rows(self) -> tuple[list[str], list[Piece]]:
         names = [*self.table.names, unused_name("cluster", self.table.names)]
-        return names, [[*self.table.columns, self.labels]]
+        return names, [[*(self.table.originals or self.table.columns), self.labels]]
 
     def _centre(self, members: Array) -> dict[str, Any]:
         centre: dict[str, Any] = {}

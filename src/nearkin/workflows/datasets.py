@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.files.cells import NumberReader
+from nearkin.files.cells import NumberReader, as_strings
 from nearkin.files.reading import read_table
 from nearkin.files.table import ReadOptions, Table, counted
 from nearkin.search.checks import Array
@@ -37,7 +37,7 @@ class Dataset:
     y: Array
     notices: list[str]
     decimal: str | None
-    percents: list[int]
+    units: list[str | None]  # of each feature
 
     @property
     def has_classes(self) -> bool:
@@ -59,12 +59,21 @@ class Dataset:
             "has_names": self.table.has_names,
             "target": self.target,
             "decimal": self.decimal,
-            "percents": self.percents,
+            "units": self.units,
             "features": self.features.positions,
             "dates": [
                 position for position, role in enumerate(self.features.roles) if role == DATE
             ],
         }
+
+
+def _left_out(table: Table, position: int, is_known: Array, task: str) -> str:
+    cells = table.columns[position].filter(~is_known)
+    notice = f"left out {counted(len(cells), 'row')} with no {table.name(position)!r}"
+    words = as_strings(cells, ("",)).drop_null().to_pylist()
+    if words and task == CLASSIFICATION:
+        return f"{notice}. If {words[0]!r} is a class, add --labels {words[0]}={words[0]}"
+    return notice
 
 
 def load_dataset(
@@ -83,17 +92,13 @@ def load_dataset(
             f"{counted(len(kept), 'row')}; at least 2 are needed"
         )
     if len(kept) < len(table):
-        notices.append(
-            f"left out {counted(len(table) - len(kept), 'row')} with no {table.name(position)!r}"
-        )
+        notices.append(_left_out(table, position, is_known, task))
         table, y = table.take(kept), y[kept]
         reader = reader.moved_to(table)
     features = read_features(reader, roles, position)
     if task == CLASSIFICATION and max(map(len, set(y))) <= 16:
         y = y.astype(str)  # sorts much faster than objects do
-    percents = [
-        p for p in features.positions if features.roles[p] == NUMBER and reader.has_percents(p)
-    ]
+    units = [reader.unit(p) if features.roles[p] == NUMBER else None for p in features.positions]
     return Dataset(
         table,
         kept,
@@ -103,5 +108,5 @@ def load_dataset(
         y,
         notices + features.notices,
         reader.decimal or reader.table_mark(),
-        percents,
+        units,
     )

@@ -18,6 +18,7 @@ from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT
 from nearkin.search.checks import Array
 from nearkin.search.threads import blocks
 from nearkin.workflows.matching import expecting, match_columns
+from nearkin.workflows.units import Earlier, UnitMatcher
 
 _ANSWER_CELLS = 1 << 21
 
@@ -33,32 +34,34 @@ def layout_of(model: AutoKNN) -> dict[str, Any]:
         "target": len(names),
         "features": list(range(len(names))),
         "dates": [],
-        "percents": [],
+        "units": [None] * len(names),
         "decimal": None,
     }
 
 
-def read_feature(reader: NumberReader, position: int, model: AutoKNN, index: int) -> Array:
-    """A file's column as the model's feature ``index``."""
-    feature, layout = model.features_[index], layout_of(model)
-    if layout["features"][index] in layout["dates"]:
-        return reader.read_dates(position)
-    if feature.role == NUMBER:
-        # The model saw fractions, as a workbook stores its percentages.
-        were_fractions = (
-            layout["features"][index] not in layout["percents"]
-            and np.abs(feature.statistics).max() <= 1
-        )
-        return reader.read(position) / (
-            100 if were_fractions and reader.has_percents(position) else 1
-        )
-    texts = as_texts(reader.table.columns[position])
-    if feature.role == CATEGORY and (unseen := set(texts) - {None, *feature.levels}):
-        # "male" is the "Male" that the model knows, and "2.0" its "2".
-        known = {level.casefold(): level for level in feature.levels}
-        same = {text: known.get(text.casefold().removesuffix(".0"), text) for text in unseen}
-        texts = np.fromiter((same.get(text, text) for text in texts), object, len(texts))
-    return texts
+class FeatureReader:
+    """Reads a file's column as one of the model's features."""
+
+    def __init__(self, model: AutoKNN, index: int) -> None:
+        self.feature, layout = model.features_[index], layout_of(model)
+        self.is_date = layout["features"][index] in layout["dates"]
+        self.units = None
+        if self.feature.role == NUMBER:
+            low, _, high = self.feature.statistics
+            self.units = UnitMatcher(Earlier(layout["units"][index], low, high))
+
+    def read(self, reader: NumberReader, position: int) -> Array:
+        if self.is_date:
+            return reader.read_dates(position)
+        if self.units:
+            return self.units.read(reader, position, reader.read(position))
+        texts, levels = as_texts(reader.table.columns[position]), self.feature.levels
+        if self.feature.role == CATEGORY and (unseen := set(texts) - {None, *levels}):
+            # "male" is the "Male" that the model knows, and "2.0" its "2".
+            known = {level.casefold(): level for level in levels}
+            same = {text: known.get(text.casefold().removesuffix(".0"), text) for text in unseen}
+            texts = np.fromiter((same.get(text, text) for text in texts), object, len(texts))
+        return texts
 
 
 class Predictions:
@@ -83,6 +86,7 @@ class Predictions:
         first = next(pieces)
         self._positions = match_columns(first, self._layout, wanted)
         self._reader = NumberReader(first, reading.decimal, self._layout["decimal"])
+        self._features = [FeatureReader(model, index) for index in range(len(wanted))]
         self._first_notices = list(first.notices)
         self._check_labels(first)
         self.rows = self.incomplete = self.unseen = 0
@@ -109,8 +113,10 @@ class Predictions:
             (self.incomplete, "missing values"),
             (self.unseen, "categories that the model has not seen"),
         )
-        return self._first_notices + [
-            f"{counted(n, 'row')} had {what}; answered from the rest" for n, what in counts if n
+        return [
+            *self._first_notices,
+            *(one.units.notice for one in self._features if one.units and one.units.notice),
+            *(f"{counted(n, 'row')} had {what}; answered from the rest" for n, what in counts if n),
         ]
 
     def _check_labels(self, table: Table) -> None:
@@ -137,10 +143,8 @@ class Predictions:
         is_incomplete = np.zeros(len(table), bool)
         is_unseen = np.zeros(len(table), bool)
         columns = []
-        for index, (feature, position) in enumerate(
-            zip(self._model.features_, self._positions, strict=True)
-        ):
-            column = read_feature(self._reader, position, self._model, index)
+        for source, position in zip(self._features, self._positions, strict=True):
+            feature, column = source.feature, source.read(self._reader, position)
             is_missing = (
                 np.isnan(column) if feature.role == NUMBER else np.equal(column, np.array(None))
             )
@@ -169,4 +173,4 @@ class Predictions:
             elif not self._proba:
                 answers = [model.predict(rows)]
             self.rows += block.stop - block.start
-            yield [*(column[block] for column in table.columns), *answers]
+            yield [*(column[block] for column in table.originals or table.columns), *answers]

@@ -22,7 +22,7 @@ _REASONS = {
     UNCLEAR_DATE: "its dates could be day or month first; write them as 2024-12-31 to use them",
 }
 _INDEX_NAME = re.compile(
-    r"|unnamed: ?\d+|__index_level_\d+__|index|level_0|row ?(?:names?|number)?|#|no\.?|序号", re.I
+    r"|unnamed: ?\d+|__\w*index\w*__|index|level_0|row ?(?:names?|number)?|#|no\.?|序号", re.I
 )
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid)$)|[a-z](?:Id|ID)$|编号")
 _COUNTED_NAME = re.compile(r"year|age|day|week|month|hour|time|^x$", re.I)

@@ -20,6 +20,7 @@ from nearkin.search.index import Index
 from nearkin.search.threads import blocks
 from nearkin.workflows.matching import expecting, match_columns
 from nearkin.workflows.roles import numbers_rows
+from nearkin.workflows.units import Earlier, UnitMatcher
 
 NAMES = ["query", "rank", "neighbor", "distance"]
 EARTH_RADIUS_KM = 6371.0088  # the mean radius
@@ -146,8 +147,7 @@ class Search:
         self._ids = self._query_ids = _ids(table, id_position)
         self.notices = [*table.notices, *notices]
         if queries is not None:
-            self._decimal = reader.table_mark()
-            self._read_queries(table, positions, id_position, queries, reading)
+            self._read_queries(reader, positions, id_position, queries, reading)
         if options.scale != "none":
             scaling: Callable[[Array], Array] = Scaling.fit(
                 options.scale, rows[~np.isnan(rows).any(axis=1)]
@@ -163,12 +163,13 @@ class Search:
 
     def _read_queries(
         self,
-        base: Table,
+        base_reader: NumberReader,
         positions: list[int],
         id_position: int | None,
         path: Path,
         reading: ReadOptions,
     ) -> None:
+        base, rows = base_reader.table, self._queries
         names = [base.name(position) for position in positions]
         layout = {
             "columns": base.names,
@@ -177,8 +178,16 @@ class Search:
             "features": positions,
         }
         table = read_table(path, replace(expecting(reading, layout, names), sheet=None, names=None))
-        reader = NumberReader(table, reading.decimal, self._decimal)
-        self._queries = points_of(reader, match_columns(table, layout, names), self._options)
+        reader = NumberReader(table, reading.decimal, base_reader.table_mark())
+        matched = match_columns(table, layout, names)
+        self._queries = points_of(reader, matched, self._options)
+        ranges = np.fmin.reduce(rows), np.fmax.reduce(rows)
+        for position, own, column, *ends in zip(
+            positions, matched, self._queries.T, *ranges, strict=True
+        ):
+            units = UnitMatcher(Earlier(base_reader.unit(position), *ends))
+            column[:] = units.read(reader, own, column)
+            self.notices += filter(None, [units.notice])
         if id_position is not None and table.has_names and base.has_names:
             id_position = table.named(base.name(id_position))
         elif len(table.names) != len(base.names):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.files.cells import NumberReader, as_strings, as_texts
+from nearkin.files.cells import MISSING, NumberReader, as_strings, as_texts
 from nearkin.files.table import Table
 from nearkin.search.checks import Array
 
@@ -46,7 +46,7 @@ def find_target(table: Table, column: str | None) -> int:
 
 
 def _labels(table: Table, position: int, renames: dict[str, str], is_asked: bool) -> Array:
-    texts = as_texts(table.columns[position])
+    texts = as_texts(table.columns[position], tuple(set(MISSING) - set(renames)))
     counts = Counter(texts.tolist())
     counts.pop(None, None)
     known = counts.total()
@@ -98,7 +98,9 @@ def read_target(
                 )
             return Target(REGRESSION, numbers, ~np.isnan(numbers))
         labels = _labels(reader.table, position, renames, is_asked=True)
-        return Target(CLASSIFICATION, labels, ~np.isnan(numbers))
+        return Target(
+            CLASSIFICATION, labels, ~np.isnan(numbers) | np.isin(labels, [*renames.values()])
+        )
     labels = _labels(reader.table, position, renames, is_asked)
     return Target(CLASSIFICATION, labels, np.not_equal(labels, np.array(None)))
 
