@@ -9,6 +9,8 @@ from nearkin.kernels.machine.compiler import helper, inline, kernel
 from nearkin.kernels.machine.marks import bits_below, count_bits
 from nearkin.kernels.machine.spans import Span, part, scratch
 from nearkin.kernels.machine.vectors import (
+    convert,
+    full,
     lane_numbers,
     largest,
     load,
@@ -16,6 +18,7 @@ from nearkin.kernels.machine.vectors import (
     minimum,
     select,
     smallest,
+    store,
     total,
 )
 from nearkin.kernels.metrics import TINY
@@ -32,10 +35,12 @@ from nearkin.kernels.tree import (
     Tree,
     bounds_of,
     links_of,
+    slot_of,
     tree_column,
 )
 
 _LANES = 8
+_LINKS = 4 * FAN_OUT  # of a node
 _LOPSIDED = 12  # a side with under this fraction of the rows
 _SAMPLES = 15
 _LEAST_SAMPLED_WIDTH = 5  # with fewer axes, the widest serves as well
@@ -76,6 +81,17 @@ def _count_below(values: Span, start: int, stop: int, split: float) -> int:
     return count
 
 
+@inline
+def _next_above(values: Span, start: int, stop: int, value: float) -> float:
+    """Infinity if there is none."""
+    least = convert(full(np.inf, np.float64, LEAF_LANES), values)
+    for first in range(start, stop, LEAF_LANES):
+        block = load(values, first, LEAF_LANES)
+        is_above = (block > value) & (lane_numbers(np.int32, LEAF_LANES) < stop - first)
+        least = minimum(least, select(is_above, block, np.inf))
+    return smallest(least)
+
+
 @helper
 def _median_split(values: Span, start: int, stop: int) -> float:
     """A split just below or just above a sample's median, whichever is more even."""
@@ -86,14 +102,13 @@ def _median_split(values: Span, start: int, stop: int) -> float:
             sample[hole] = sample[hole - 1]
             hole -= 1
         sample[hole] = place
-    median = above = values[sample[_SAMPLES // 2]]
-    below = equal = 0
-    for place in range(start, stop):
-        value = values[place]
-        below, equal = below + (value < median), equal + (value == median)
-        if (value > median) & ((value < above) | (above == median)):
-            above = value
-    return median if abs(2 * below - size) < abs(2 * (below + equal) - size) else above
+    median = values[sample[_SAMPLES // 2]]
+    above = _next_above(values, start, stop, median)
+    below, within = (
+        _count_below(values, start, stop, median),
+        _count_below(values, start, stop, above),
+    )
+    return median if abs(2 * below - size) < abs(2 * within - size) else above
 
 
 @helper
@@ -178,12 +193,21 @@ def _fill_node(tree: Tree, node: int, leaf_size: int, work: Span) -> int:
     return FAN_OUT
 
 
+@inline
+def _clear(tree: Tree, node: int) -> None:
+    store(tree.links, slot_of(node, 0), full(0, np.int32, _LINKS))
+    box = bounds_of(tree, node)
+    for first in range(0, len(box), FAN_OUT):
+        store(box, first, convert(full(0.0, np.float64, FAN_OUT), box))
+
+
 @kernel
 def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: Span) -> int:
-    """Build up to ``levels`` of a tree over a range of places, into zeroed links.
+    """Build up to ``levels`` of a tree over a range of places.
 
     Returns the number of nodes, or 0 if there was no room for them.
     """
+    _clear(tree, 0)
     _enclose(tree, 0, 0, start, stop)
     node, nodes, level, level_end = 0, 1, 1, 1
     while node < nodes:
@@ -195,8 +219,9 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: S
             is_final = links_of(tree, node, CHILD)[child] == EQUAL_LEAF or level == levels
             if stop - start <= leaf_size + leaf_size // 2 or is_final:
                 continue
-            if (nodes + 1) * 4 * FAN_OUT > len(tree.links):
+            if (nodes + 1) * _LINKS > len(tree.links):
                 return 0
+            _clear(tree, nodes)
             links_of(tree, node, CHILD)[child] = nodes
             links_of(tree, nodes, START)[0], links_of(tree, nodes, STOP)[0] = start, stop
             links_of(tree, nodes, CHILD)[0] = LEAF
@@ -211,7 +236,7 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: S
 @kernel
 def note_leaf_sizes(links: Span, first: int, sizes: Span) -> None:
     """Write each leaf's size, or 255, at its start. ``sizes`` begins at the place ``first``."""
-    for node in range(0, len(links), 4 * FAN_OUT):
+    for node in range(0, len(links), _LINKS):
         for slot in range(node, node + FAN_OUT):
             if links[slot + CHILD * FAN_OUT] < 0:
                 start = links[slot + START * FAN_OUT]

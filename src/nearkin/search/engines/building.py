@@ -56,10 +56,10 @@ def _as_columns(points: Array, dtype: np.dtype, workers: int) -> Array:
 
 def _grow(tree: Tree, branch: _Branch, leaf_size: int, levels: int) -> tuple[Array, Array]:
     count = branch.stop - branch.start
-    room, work = count // (3 * leaf_size) + 8 if levels > 1 else 1, tree_build.new_workspace(count)
+    room, work = count // leaf_size + 8 if levels > 1 else 1, tree_build.new_workspace(count)
     while True:
-        links = np.zeros((room, 4, FAN_OUT), np.int32)
-        bounds = np.zeros((room, 2 * tree.width, FAN_OUT), tree.points.dtype)
+        links = np.empty((room, 4, FAN_OUT), np.int32)
+        bounds = np.empty((room, 2 * tree.width, FAN_OUT), tree.points.dtype)
         twig = Tree(*tree[:4], links, bounds)
         if nodes := tree_build.grow(twig, branch.start, branch.stop, leaf_size, levels, work):
             return links[:nodes], bounds[:nodes]
