@@ -206,6 +206,17 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         return smallest(least) if rank == 1 else np.float32(key_at_rank(room, lanes, rank))
 
     @inline
+    def strips_within(run: Run, strips: int, probe: Any, tolerance: float, cut: float) -> int:
+        """Mark the strips with a score within ``cut``, without a branch on any of them."""
+        marks = 0
+        for strip in range(strips):
+            first = (run.first + strip * lanes) * 3 + ROW_ERROR * lanes
+            errors = load(run.panel.facts, first, lanes)
+            scores = multiply_add(errors, -tolerance, plain_scores(run, strip, probe))
+            marks |= (bits_at_most(fold_minimum(scores), cut) != 0) << strip
+        return marks
+
+    @inline
     def offer_passing(
         pools: Pools, slot: int, probe: Any, run: Run, strip: int, cut: float, flip: int
     ) -> None:
@@ -235,11 +246,11 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         job: Job, pools: Pools, slot: int, probe: Any, run: Run, hits: int, progress: Progress
     ) -> None:
         pool, cut, waiting, flip = pools.states[slot], np.float32(np.nan), hits, -1
-        rank = _likely_rank(job.ask.k, progress)
+        rank, strips = _likely_rank(job.ask.k, progress), count_bits(hits)
         if job.ask.k and pool.limit == np.inf and not pool.count:
             # With no limit yet, the most promising rows go first and set one for the others.
-            cut = promising_score(run, count_bits(hits), probe, rank + (len(job.ask.skips) > 0))
-            flip = 0
+            cut = promising_score(run, strips, probe, rank + (len(job.ask.skips) > 0))
+            waiting, flip = strips_within(run, strips, probe, np.float32(0), cut) | 1, 0
             be_patient(job, pool)
         while waiting:
             offer_passing(pools, slot, probe, run, lowest_bit(waiting), cut, flip)
@@ -249,7 +260,8 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
                 _tighten(job, pools, slot, probe, run.panel.trust, rank, progress.rows > 0)
                 _aim(probe, pool.limit, is_euclidean)
                 if is_halfway:
-                    waiting, flip = hits, -1
+                    waiting = strips_within(run, strips, probe, probe.tolerance, probe.threshold)
+                    flip = -1
 
     @kernel
     def scan(

@@ -29,7 +29,7 @@ _RANK_ROOM = _MOST_RANKED + 3 * LANES
 _MOST_UNBUCKETED = 144
 _PAIRS_PER_BUCKET = 32
 _FEW_MOVES = 8
-_BISECTIONS = 8
+_BISECTIONS, _MOST_COUNTED = 8, 32
 _MOST_BUCKETS = 2048
 
 
@@ -167,13 +167,30 @@ def _distribute(source: Pairs, count: int, target: Pairs, ends: Span) -> None:
         ends[bucket] = place + 1
 
 
+@inline
+def _counted_key(keys: Span, count: int, rank: int) -> float:
+    """Unlike a bisection's, these steps do not wait for each other."""
+    least = full(np.inf, np.float64, LANES)
+    for first in range(0, count, 2 * LANES):
+        one, two = load(keys, first, LANES), load(keys, min(first + LANES, count), LANES)
+        ahead_of_one = ahead_of_two = full(0, np.int64, LANES)
+        for other in range(count):
+            ahead_of_one -= convert(one >= keys[other], np.int64)
+            ahead_of_two -= convert(two >= keys[other], np.int64)
+        least = minimum(least, select(ahead_of_one >= rank, one, np.inf))
+        least = minimum(least, select(ahead_of_two >= rank, two, np.inf))
+    return smallest(least)
+
+
 @helper
 def key_at_rank(keys: Span, count: int, rank: int) -> float:
-    """A little above the ``rank``-th smallest key, by bisection. It uses the spare room."""
-    low, high = _key_range(keys, count)
+    """The ``rank``-th smallest key or, by bisection, a little more. It uses the spare room."""
     if rank == 1:
-        return low
+        return _key_range(keys, count)[0]
     store(keys, count, full(np.inf, np.float64, LANES))
+    if count <= _MOST_COUNTED:
+        return _counted_key(keys, count, min(rank, count))
+    low, high = _key_range(keys, count)
     for _ in range(_BISECTIONS):
         middle, below = 0.5 * low + 0.5 * high, 0
         for first in range(0, count, LANES):
