@@ -71,8 +71,11 @@ def as_cells(column: Any) -> Any:
     """Any Arrow array as numbers, or else as text that leaves nothing out."""
     column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
     if pa.types.is_timestamp(column.type):
+        # In UTC, since Arrow does not know every zone on every system.
+        zone, column = "Z" if column.type.tz else "", column.cast(pa.timestamp(column.type.unit))
         with suppress(pa.ArrowInvalid):  # a fraction of a second
-            column = column.cast(pa.timestamp("s", column.type.tz))
+            column = column.cast(pa.timestamp("s"))
+        column = pc.binary_join_element_wise(column.cast(pa.string()), zone, "")
     if pa.types.is_nested(column.type) or "binary" in str(column.type):
         texts = [None if value is None else str(value) for value in column.to_pylist()]
         column = pa.array(texts, pa.string())
