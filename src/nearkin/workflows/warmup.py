@@ -1,6 +1,7 @@
 """Compiling the kernels ahead of time, by using each of them once."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -74,6 +75,15 @@ def _learning(dtype: type) -> None:
     nearkin.choose_clusters(rows, range(1, 4))
 
 
+def _routing() -> None:
+    with suppress(ImportError):  # of the dask extra
+        from nearkin.dask.routing import Router
+
+        router = Router(np.zeros((1, 2, 1)))
+        (asked,) = router.homes(np.zeros((1, 1)))
+        router.doubtful(asked._replace(radii=np.zeros(1)))
+
+
 def steps(names: list[str]) -> list[tuple[str, Callable[[], None]]]:
     """For the given metrics or, if there are none, for everything."""
     chosen = [metrics.ALIASES.get(name, name) for name in names]
@@ -85,7 +95,8 @@ def steps(names: list[str]) -> list[tuple[str, Callable[[], None]]]:
         (f"{name}, {dtype.__name__}", partial(_search, name, dtype))
         for name, dtype in product(chosen or every, types)
     ]
-    return [*work, *((f"learning, {dtype.__name__}", partial(_learning, dtype)) for dtype in types)]
+    work += [(f"learning, {dtype.__name__}", partial(_learning, dtype)) for dtype in types]
+    return [*work, ("Dask", _routing)]
 
 
 def cache_folder() -> Path:
