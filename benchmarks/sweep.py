@@ -34,7 +34,7 @@ CONTAINERS = {
 
 
 def draw(seed):
-    rng = np.random.default_rng([seed, 1])
+    rng = np.random.default_rng([seed, 2])
     while True:
         rows, queries = (round(10 ** rng.uniform(*span)) for span in ((2, 7), (0, 6)))
         columns, k = round(2 ** rng.triangular(0, 1, 11)), round(10 ** rng.triangular(0, 0, 3))
