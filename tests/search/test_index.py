@@ -226,3 +226,12 @@ def test_thread_counts(monkeypatch):
     assert threads.thread_count(None, cycles=1000) == 1
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     assert threads.thread_count(None) == 2
+
+
+def test_auto_takes_a_tree_for_a_few_wide_points_many_times_over(rng):
+    X = rng.random((50, 24))[rng.integers(50, size=20_000)]
+    index = Index(X)
+    assert_nearest(
+        [part[:20] for part in index.query(X[:5000], 5)], plain_distances(X[:20], X, "euclidean"), 5
+    )
+    assert index.algorithm_ == "kd_tree"

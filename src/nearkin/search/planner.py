@@ -146,6 +146,13 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
     return engine if is_filtered else _filtered(settings, rows, "int8" if in_bytes else "float32")
 
 
+def _likely_tree_cycles(trial: trials.Trial, width: int, dimension: float) -> float:
+    """Rows that fill few dimensions suit a tree, but less so the more columns they lie across."""
+    filled = min(dimension, width)
+    steps = trees.uniform_steps(len(trial.rows), 0.8 * filled + math.log2(width / filled), trial.k)
+    return steps * trees.step_cycles(width)
+
+
 def _tree_within(
     settings: Settings, trial: trials.Trial, cycles: float, count: float
 ) -> Engine | None:
@@ -159,11 +166,9 @@ def _tree_within(
         if cycles * count < _LEAST_TRIED_CYCLES * max(width / 32, 1):
             return None
         thinning = max(thinning, 4 * (build_cycles(len(rows), width) > cycles * count / 16))
-        # Rows that fill few dimensions suit a tree, though less so the more columns they lie
-        # across.
-        filled = min(trial.intrinsic_dimension(settings.metric), width)
-        steps = trees.uniform_steps(len(rows), 0.8 * filled + math.log2(width / filled), trial.k)
-        if steps * trees.step_cycles(width) > cycles:
+        dimension, copies = trial.crowding(settings.metric)
+        cycles += copies * scans.candidate_cycles(width)  # a scan measures every tie
+        if not copies and _likely_tree_cycles(trial, width, dimension) > cycles:
             return None
     if thinning > 1:
         sample = _tree(settings, rows[shuffled_places(len(rows), len(rows) // thinning)])

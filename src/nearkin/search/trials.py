@@ -1,6 +1,7 @@
 """Small experiments on the data, with a few of the queries, for the planner to choose by."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,11 @@ _DIMENSION_ROWS, _DIMENSION_NEIGHBORS = 400, 12
 _SHARE_ROWS, _THINNING = 2048, 8
 _LEAST_CAPTURED = 0.6  # of most rows' squared length, for axes to be worth a closer look
 _NO_RADIUS = np.array([np.inf])
+
+
+class Crowding(NamedTuple):
+    dimension: float  # from how fast distances grow with rank (Levina and Bickel's estimate)
+    copies: float  # of each near row, where the rows are a few points many times over
 
 
 class Trial:
@@ -59,18 +65,23 @@ class Trial:
         found = collectors.nearest(ScanEngine(metric, sample), self._request._replace(k=rank))
         return np.minimum(found.keys[:, -1], radii)
 
-    def intrinsic_dimension(self, metric: Metric) -> float:
-        """From how fast distances grow with rank in a sample (Levina and Bickel's estimate)."""
-        sample = np.ascontiguousarray(self.rows[:: len(self.rows) // _DIMENSION_ROWS + 1])
+    def crowding(self, metric: Metric) -> Crowding:
+        """How a sample of the rows lies around the queries."""
+        stride = len(self.rows) // _DIMENSION_ROWS + 1
+        sample = np.ascontiguousarray(self.rows[::stride])
         request = Request(
             self._request.queries, min(_DIMENSION_NEIGHBORS, len(sample)), _NO_RADIUS, 1
         )
-        distances = collectors.nearest(ScanEngine(metric, sample), request).keys
+        distances, found = collectors.nearest(ScanEngine(metric, sample), request)
+        is_new = (sample[found[:, 1:]] != sample[found[:, :-1]]).any(axis=2)
+        if (distinct := np.count_nonzero(is_new) + len(found)) < found.size / 2:
+            return Crowding(0.0, stride * (found.size / distinct - 1))
         with np.errstate(all="ignore"):
             growth = np.log(distances[:, -1:] / distances[:, :-1])
         growth = growth[np.isfinite(growth)]
         is_squared = metric.name in ("cosine", "correlation", "sqeuclidean")
-        return max((1 + is_squared) * len(growth) / growth.sum(), 1.0) if growth.sum() > 0 else 1.0
+        dimension = (1 + is_squared) * len(growth) / growth.sum() if growth.sum() > 0 else 1.0
+        return Crowding(max(dimension, 1.0), 0.0)
 
     def shares_left(self, metric: Metric, encoder: Encoder, leading: Array) -> Array:
         """For 16, 32, ... of the axes, the share of rows that they cannot rule out.
