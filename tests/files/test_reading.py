@@ -89,7 +89,7 @@ def test_workbooks_parquet_and_other_encodings(tmp_path):
         book.add_worksheet("Notes").write(0, 0, "see the next sheet")
         sheet = book.add_worksheet("Data")
         sheet.write(0, 1, "A title")
-        for number, row in enumerate([frame.columns, *frame.fillna("").to_numpy()]):
+        for number, row in enumerate([frame.columns, *frame.astype(object).fillna("").values]):
             sheet.write_row(2 + number, 1, row)
     assert_clean(load(tmp_path, None, sheet="data"))
     frame.to_parquet(path)

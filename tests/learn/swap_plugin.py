@@ -10,12 +10,6 @@ import sklearn.neighbors
 import nearkin
 from nearkin.learn import base
 
-for name in set(nearkin.__all__) & set(sklearn.neighbors.__all__):
-    setattr(sklearn.neighbors, name, getattr(nearkin, name))
-
-for mixin in ("KNeighborsMixin", "RadiusNeighborsMixin"):
-    setattr(sklearn.neighbors._base, mixin, getattr(base, mixin))
-
 EXCUSED = {
     "test_auto_algorithm": "reads _fit_method",
     "test_neighbors_minkowski_semimetric_algo_warn": "reads _fit_method",
@@ -23,6 +17,14 @@ EXCUSED = {
     "test_neighbors_validate_parameters": "haversine's width is checked in fit",
     r"test_neighbors_metrics\[.*(haversine|minkowski)\]": "the kd-tree takes haversine and weights",
 }
+
+
+def pytest_configure():
+    # Not on import: collecting doctests imports this file, and our own tests need the real classes.
+    for name in set(nearkin.__all__) & set(sklearn.neighbors.__all__):
+        setattr(sklearn.neighbors, name, getattr(nearkin, name))
+    for mixin in ("KNeighborsMixin", "RadiusNeighborsMixin"):
+        setattr(sklearn.neighbors._base, mixin, getattr(base, mixin))
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import sklearn.neighbors
+
 MODULES = ["test_neighbors", "test_graph", "test_neighbors_pipeline"]
+
+
+def test_the_oracle_in_this_process_is_scikit_learns_own():
+    homes = {getattr(sklearn.neighbors, name).__module__ for name in ("KDTree", "NearestNeighbors")}
+    assert all(home.startswith("sklearn.") for home in homes)
 
 
 def test_scikit_learns_tests_pass_with_our_classes():
