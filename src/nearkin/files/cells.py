@@ -118,6 +118,7 @@ class NumberReader:
         self.table, self.decimal, self._insisted = table, decimal, decimal
         self._plain: dict[int, Any] = {}
         self._surveys: dict[int, _Survey] = {}
+        self._units: dict[int, str | None] = {}
 
     def moved_to(self, table: Table) -> "NumberReader":
         """A reader for the file's next piece, which keeps what this one has learned."""
@@ -223,6 +224,11 @@ class NumberReader:
 
     def unit(self, column: int, advice: str = "") -> str | None:
         """A number column's one unit, if it has any."""
+        if column not in self._units:
+            self._units[column] = self._find_unit(column, advice)
+        return self._units[column]
+
+    def _find_unit(self, column: int, advice: str) -> str | None:
         if self._as_plain(column) is not None:
             return None
         cells, (_, known, fits) = self.table.columns[column], self._survey(column)
