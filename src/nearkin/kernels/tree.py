@@ -15,6 +15,7 @@ from nearkin.kernels.machine.spans import Span, part
 
 FAN_OUT = 8
 START, STOP, CHILD, FIRST_ROW = range(4)
+NODE_LINKS = 4 * FAN_OUT
 # Values of CHILD for a leaf, and for a leaf of equal rows, which is in row order.
 LEAF, EQUAL_LEAF = -1, -2
 # A leaf is read this many points at a time; columns have as much room past their end.
@@ -48,7 +49,7 @@ def tree_column(tree: Tree, axis: int) -> Span:
 
 @inline
 def slot_of(node: int, child: int) -> int:
-    return node * 4 * FAN_OUT + child
+    return node * NODE_LINKS + child
 
 
 @inline

@@ -30,6 +30,7 @@ from nearkin.kernels.tree import (
     FIRST_ROW,
     LEAF,
     LEAF_LANES,
+    NODE_LINKS,
     START,
     STOP,
     Tree,
@@ -40,7 +41,6 @@ from nearkin.kernels.tree import (
 )
 
 _LANES = 8
-_LINKS = 4 * FAN_OUT  # of a node
 _LOPSIDED = 12  # a side with under this fraction of the rows
 _SAMPLES = 15
 _LEAST_SAMPLED_WIDTH = 5  # with fewer axes, the widest serves as well
@@ -195,7 +195,7 @@ def _fill_node(tree: Tree, node: int, leaf_size: int, work: Span) -> int:
 
 @inline
 def _clear(tree: Tree, node: int) -> None:
-    store(tree.links, slot_of(node, 0), full(0, np.int32, _LINKS))
+    store(tree.links, slot_of(node, 0), full(0, np.int32, NODE_LINKS))
     box = bounds_of(tree, node)
     for first in range(0, len(box), FAN_OUT):
         store(box, first, convert(full(0.0, np.float64, FAN_OUT), box))
@@ -219,7 +219,7 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: S
             is_final = links_of(tree, node, CHILD)[child] == EQUAL_LEAF or level == levels
             if stop - start <= leaf_size + leaf_size // 2 or is_final:
                 continue
-            if (nodes + 1) * _LINKS > len(tree.links):
+            if (nodes + 1) * NODE_LINKS > len(tree.links):
                 return 0
             _clear(tree, nodes)
             links_of(tree, node, CHILD)[child] = nodes
@@ -236,7 +236,7 @@ def grow(tree: Tree, start: int, stop: int, leaf_size: int, levels: int, work: S
 @kernel
 def note_leaf_sizes(links: Span, first: int, sizes: Span) -> None:
     """Write each leaf's size, or 255, at its start. ``sizes`` begins at the place ``first``."""
-    for node in range(0, len(links), _LINKS):
+    for node in range(0, len(links), NODE_LINKS):
         for slot in range(node, node + FAN_OUT):
             if links[slot + CHILD * FAN_OUT] < 0:
                 start = links[slot + START * FAN_OUT]
