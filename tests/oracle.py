@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nearkin import Index
+from nearkin.search.engines.axes import AxesEncoder
 
 ENGINES = ["auto", "kd_tree", "ball_tree", "none", "float32", "int8", "axes"]
 KINDS = [
@@ -17,13 +18,30 @@ KINDS = [
     "line",
     "zeros",
 ]
+# What a metric gets in place of a filter that cannot bound it.
+NEAREST_FILTER = {
+    **{metric: {} for metric in ("euclidean", "sqeuclidean", "cosine", "correlation")},
+    "manhattan": {"axes": "int8"},
+    "inner_product": {"axes": "int8"},
+    "chebyshev": {"int8": "float32", "axes": "float32"},
+}
 
 
 def make_index(X, engine, metric="euclidean", **options):
     """An index with a named algorithm, or a scan behind a named filter."""
     if engine in ("auto", "kd_tree", "ball_tree", "brute"):
         return Index(X, metric, algorithm=engine, **options)
-    return Index(X, metric, algorithm="brute", **options).prepare(engine)
+    index = Index(X, metric, algorithm="brute", **options).prepare(engine)
+    if metric in NEAREST_FILTER:
+        assert filter_of(index) == NEAREST_FILTER[metric].get(engine, engine)
+    return index
+
+
+def filter_of(index):
+    encoder = getattr(index.engines()[0], "encoder", None)
+    if encoder is None:
+        return "none"
+    return "axes" if isinstance(encoder, AxesEncoder) else "int8" if encoder.in_bytes else "float32"
 
 
 def make_data(rng, kind, rows, columns):

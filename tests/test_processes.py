@@ -3,10 +3,9 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
-import textwrap
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,10 +13,12 @@ import joblib
 import numpy as np
 import pytest
 
+import nearkin
 from nearkin import Index
 from nearkin.kernels.machine import cache
 from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
 from tests.oracle import assert_nearest, plain_distances
+from tests.processes import output_of, start
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals, forks or limits")
 COUNT_COMPILES = """
@@ -27,20 +28,6 @@ COUNT_COMPILES = """
     import nearkin
     print(nearkin.distance([0, 0], [3, 4]), len(compiles))
 """
-
-
-def start(code, **environment):
-    return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-def output_of(code, **environment):
-    return start(code, **environment).communicate(timeout=600)[0].strip()
 
 
 @pytest.mark.parametrize("columns", [3, 24])
@@ -84,27 +71,101 @@ def test_use_after_fork():
 
 @posix_only
 @pytest.mark.parametrize(
+    "work", ["index.query_radius(X[:9], 0.1)", "index.add(X)", "nearkin.KMeans(2).fit(X)"]
+)
+def test_a_fork_while_another_thread_is_at_work(work):
+    """The first forks meet imports and the loading of kernels, and later ones the work itself."""
+    code = f"""
+        import os, signal, threading, time, warnings, numpy as np, nearkin
+        warnings.simplefilter("ignore")
+        X = np.random.default_rng(0).random((20_000, 3))
+        index, is_over = nearkin.Index(X), False
+        def loop():
+            while not is_over: {work}
+        threading.Thread(target=loop).start()
+        statuses = []
+        for _ in range(6):
+            if not (child := os.fork()):
+                signal.alarm(200)
+                {work}
+                os._exit(0)
+            statuses.append(child)
+            time.sleep(0.01)
+        is_over = True
+        print({{os.waitpid(child, 0)[1] for child in statuses}})
+    """
+    assert output_of(code) == "{0}"
+
+
+@posix_only
+@pytest.mark.parametrize(
     "work",
     [
         "Index(X, 'canberra').query(X, 3)",
-        "Index(X).query(X, 3)",
+        "Index(X).prepare('int8').query(X, 3)",
         "KDTree(X).query(X + 1, 3)",
-        "KMeans(500, n_init=999).fit(X)",
+        "KMeans(500, n_init=runs).fit(X)",
     ],
 )
 def test_ctrl_c_ends_work_that_would_take_minutes(work):
     code = f"""
         import numpy as np
         from nearkin import Index, KDTree, KMeans
-        X = np.random.default_rng(0).random((400_000, 60), np.float32)
+        from nearkin.kernels.machine.compiler import Kernel
+        whole = np.random.default_rng(0).random((800_000, 60), np.float32)
+        X, runs = whole[:3000], 1
+        {work}
+        X, runs, Kernel._compile = whole, 999, None
         print("started", flush=True)
         {work}
     """
     process = start(code)
     assert process.stdout.readline() == "started\n"
-    time.sleep(3)
+    time.sleep(2)
     process.send_signal(signal.SIGINT)
-    assert "KeyboardInterrupt" in process.communicate(timeout=30)[0]
+    assert process.communicate(timeout=30)[0].endswith("KeyboardInterrupt\n")
+
+
+def test_each_build_has_its_own_machine_code(tmp_path):
+    key = "from nearkin.kernels.machine import cache; print(cache.folder().name)"
+    package, keys = Path(nearkin.__file__).parent, [output_of(key), output_of(key, NUMBA_OPT=0)]
+    for version in "12":
+        with zipfile.ZipFile(tmp_path / f"{version}.zip", "w") as archive:
+            for source in package.rglob("*.py"):
+                text = source.read_text("utf-8") + f"# {version}\n"
+                archive.writestr(source.relative_to(package.parent).as_posix(), text)
+        keys.append(output_of(key, PYTHONPATH=tmp_path / f"{version}.zip"))
+    keys.append(output_of(f"import sys; sys.version += ' free-threading'; {key}"))
+    assert (len(set(keys)), set(map(len, keys))) == (5, {16})
+
+
+def test_code_from_an_upgrade_after_import_is_not_kept(tmp_path):
+    shutil.copytree(Path(nearkin.__file__).parent, tmp_path / "nearkin")
+    code = """
+        import nearkin.kernels.machine.cache as cache
+        with open(cache.__file__, "a") as file: file.write("# upgraded")
+        import nearkin
+        print(nearkin.distance([0, 0], [3, 4]))
+    """
+    assert output_of(code, PYTHONPATH=tmp_path, NEARKIN_CACHE_DIR=tmp_path / "cache") == "5.0"
+    assert not list(tmp_path.glob("cache/*/*.bin"))
+
+
+def test_unused_builds_are_deleted_and_nothing_else(tmp_path):
+    old, mixed, recent = (tmp_path / (digit * 16) for digit in "012")
+    for folder in (old, mixed, recent):
+        folder.mkdir()
+        (folder / f"{'a' * 24}.bin").touch()
+    (mixed / "notes.txt").touch()
+    for folder in (old, mixed):
+        os.utime(folder, (0, 0))
+    assert output_of(COUNT_COMPILES, NEARKIN_CACHE_DIR=tmp_path).startswith("5.0")
+    assert (old.exists(), os.listdir(mixed), len(os.listdir(recent))) == (False, ["notes.txt"], 1)
+
+
+def test_it_answers_with_the_jit_turned_off(tmp_path):
+    output = output_of(COUNT_COMPILES, NEARKIN_CACHE_DIR=tmp_path, NUMBA_DISABLE_JIT=1)
+    assert output.startswith("5.0")
 
 
 def test_the_cache_is_filled_once_and_mended(tmp_path):

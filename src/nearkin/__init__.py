@@ -7,6 +7,8 @@ help never loads Numba.
 from importlib import import_module
 from typing import Any
 
+from nearkin import forks, limits  # noqa: F401 (limits registers with threadpoolctl)
+
 __version__ = "0.1.0"
 
 _MODULES = {
@@ -40,11 +42,11 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
+    if name not in _HOMES and name not in _SUBMODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with forks.postponed:
+        module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    value = globals()[name] = module if name in _SUBMODULES else getattr(module, name)
     return value
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearkin.search.checks import Array, is_finite, is_pandas_frame
+from nearkin.search.checks import Array, check_unmasked, check_unrounded, is_finite, is_pandas_frame
 
+NO_TARGET = "no_validation"
 _SIMPLE = frozenset({type(None), bool, int, float, str})
 _NUMBERS = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
 _MOST_REMEMBERED = 1000
@@ -31,6 +32,15 @@ def is_finite_array(values: Any, n_jobs: int | None = 1) -> bool:
     return values.dtype.kind != "f" or is_finite(values, n_jobs)
 
 
+def validated(estimator: Any, X: Any, y: Any = NO_TARGET, **options: Any) -> Any:
+    """scikit-learn's ``validate_data``, which would drop masks and round large integers."""
+    check_unmasked(X, "X")
+    check_unmasked(y, "y")
+    result = validate_data(estimator, X, y, **options)
+    check_unrounded(X, result if y is NO_TARGET else result[0], "X")
+    return result
+
+
 class Estimator(BaseEstimator):
     def _validate_params(self) -> None:
         """Checking takes longer than a small fit, so accepted sets of simple values are kept."""
@@ -45,7 +55,7 @@ class Estimator(BaseEstimator):
 
     def _plain_rows(self, X: Any, is_fitting: bool) -> Array | None:
         """Do what ``validate_data`` would, if it would neither object nor warn. Else None."""
-        names = None
+        given, names = X, None
         if is_pandas_frame(X):
             labels = X.columns.tolist()
             kinds = set(map(type, labels))
@@ -55,6 +65,7 @@ class Estimator(BaseEstimator):
             X, names = X.to_numpy(), labels if str in kinds else None
         if not (is_finite_array(X, self.n_jobs) and X.ndim == 2 and X.size):
             return None
+        check_unrounded(given, X, "X")
         state = self.__dict__
         if is_fitting:
             state["n_features_in_"] = X.shape[1]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.search.checks import Array, check_count
+from nearkin.search.checks import Array, as_numbers, check_count
 from nearkin.search.index import Index, split
 
 __all__ = ["KDTree", "cKDTree"]
@@ -45,14 +45,13 @@ class KDTree:
         # since none can change an answer.
         _refuse("boxsize", boxsize, None, "there are no periodic boxes")
         self.leafsize = None if leafsize is None else check_count(leafsize, "leafsize")
-        points = data if hasattr(data, "shape") else np.asarray(data)
-        if len(points.shape) != 2:
+        if len(shape := np.shape(data)) != 2:
             raise ValueError(
                 "data must be of shape (n, m), where there are n points of dimension m"
             )
-        self.n, self.m = points.shape
+        self.n, self.m = shape
         self.boxsize = None
-        self._indexes: dict[float, Index] = {2: self._new_index(points, 2)} if self.n else {}
+        self._indexes: dict[float, Index] = {2: self._new_index(data, 2)} if self.n else {}
 
     def _new_index(self, points: Any, p: float) -> Index:
         return Index(points, "minkowski", leaf_size=self.leafsize, p=p)
@@ -90,6 +89,8 @@ class KDTree:
             raise ValueError(
                 f"x must consist of vectors of length {self.m} but has shape {np.shape(x)}"
             )
+        if type(x) is not np.ndarray and points.ndim <= 2:  # what the conversion may have lost
+            as_numbers(x if points.ndim == 2 else [x] if np.ndim(x) else [[x]], "x")
         return points.reshape(-1, self.m), points.shape[:-1]
 
     def query(

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
 from nearkin import KMeans
+from nearkin.cluster.dense import DenseRows
 from tests.oracle import KINDS, make_data, plain_distances
 
 
@@ -65,12 +66,34 @@ def test_it_agrees_with_scikit_learn(rng, convert, init):
     assert ours.score(X) == pytest.approx(theirs.score(X))
 
 
-@pytest.mark.parametrize("columns", [3, 60])
-def test_a_seed_gives_one_result_on_any_number_of_threads(rng, columns):
+@pytest.mark.parametrize(("columns", "clusters"), [(3, 30), (60, 30), (60, 70)])
+def test_a_seed_gives_one_result_on_any_number_of_threads(rng, columns, clusters):
     X = rng.standard_normal((30_000, columns))
-    one, many = (KMeans(30, random_state=1, max_iter=10, n_jobs=n).fit(X) for n in (1, 5))
+    assert DenseRows(X, 1).run(X[:clusters], np.ones(len(X)))._is_wide == (clusters == 70)
+    one, many = (KMeans(clusters, random_state=1, max_iter=10, n_jobs=n).fit(X) for n in (1, 5))
     np.testing.assert_array_equal(one.cluster_centers_, many.cluster_centers_)
     assert one.inertia_ == many.inertia_
+
+
+def test_sparse_rows_get_exact_distances(rng):
+    X = csr_array([[1e8], [1e8 + 1]])
+    assert KMeans(1).fit(X).transform(X).tolist() == [[0.5], [0.5]]
+    assert KMeans(1).fit(csr_array([[1e9, 0], [1e9, 1]])).inertia_ == 0.5
+    X = make_data(rng, "zeros", 300, 40) * 1e3
+    model = KMeans(7, random_state=0).fit(csr_array(X))
+    exact = plain_distances(X, model.cluster_centers_, "euclidean")
+    np.testing.assert_array_equal(model.transform(csr_array(X)), exact)
+    assert model.inertia_ == -model.score(X)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, csr_array])
+@pytest.mark.parametrize("size", [1e9, 1e24, 1e140])
+@pytest.mark.parametrize("row", [0, 501])
+def test_a_huge_outlier_does_not_spoil_the_seeding(rng, convert, size, row):
+    X = rng.random((1000, 2))
+    others = KMeans(7, max_iter=1, random_state=0).fit(X).inertia_
+    X[row] = size
+    assert KMeans(8, max_iter=1, random_state=0).fit(convert(X)).inertia_ < 1.25 * others
 
 
 def test_too_few_distinct_rows():
@@ -132,7 +155,7 @@ def test_transform_is_right_to_the_last_place(rng, columns, dtype):
     X[0] = model.cluster_centers_[5]
     found, exact = model.transform(X), plain_distances(X, model.cluster_centers_, "euclidean")
     assert found.dtype == dtype
-    np.testing.assert_array_max_ulp(found, exact.astype(dtype), int(dtype == np.float32))
+    np.testing.assert_array_equal(found, exact.astype(dtype))
 
 
 @pytest.mark.parametrize("method", ["predict", "transform", "score"])

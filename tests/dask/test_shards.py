@@ -143,3 +143,51 @@ def test_a_worker_killed_during_a_query_changes_nothing():
         found = lazy.compute()
         assert holder not in client.nthreads()
     np.testing.assert_array_equal(found, nearkin.Index(X.compute(scheduler="sync")).query(Q, 5)[1])
+
+
+def shuffled_frames(rng):
+    left = pd.DataFrame({"id": np.arange(600), "a": rng.random(600), "b": rng.random(600)})
+    right = pd.DataFrame({"id": rng.permutation(600), "y": rng.integers(2, size=600)})
+    whole = dd.from_pandas(left.merge(right), npartitions=5)
+    merged = dd.from_pandas(left, npartitions=5).merge(dd.from_pandas(right, npartitions=5))
+    mixed = whole.map_partitions(lambda part: part.sample(frac=1))
+    return whole.compute(), [merged, merged[merged["a"] >= 0], whole.shuffle("id"), mixed]
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "sync", "cluster"])
+def test_labels_stay_with_their_rows(client, rng, scheduler):
+    chosen = {"scheduler": client if scheduler == "cluster" else scheduler}
+    chosen["dataframe.shuffle.method"] = "p2p" if scheduler == "cluster" else "disk"
+    with dask.config.set(chosen):
+        known, frames = shuffled_frames(rng)
+        for frame in frames:
+            X, y = frame[["a", "b"]], frame["y"]
+            model = nearkin.dask.KNeighborsClassifier(1).fit(X, y)
+            assert model.score(known[["a", "b"]], known["y"]) == model.score(X, y) == 1
+            centre = nearkin.dask.KMeans(1).fit(X, sample_weight=y).cluster_centers_[0]
+            np.testing.assert_allclose(centre, known.query("y == 1")[["a", "b"]].mean())
+        X, y = frames[0][["a", "b"]], frames[0]["y"]
+        for rows, labels in ((X.to_dask_array(), y.to_dask_array()), (X, known["y"].to_numpy())):
+            with pytest.raises(ValueError, match="may be in different orders"):
+                nearkin.dask.KNeighborsClassifier(1).fit(rows, labels)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        *((nearkin.dask.KMeans(2), method) for method in ("predict", "transform", "score")),
+        (nearkin.dask.NearestNeighbors(), "kneighbors"),
+        (nearkin.dask.KNeighborsRegressor(), "predict"),
+    ],
+)
+def test_columns_are_checked_as_they_are_locally(rng, model, method):
+    frame = dd.from_pandas(pd.DataFrame(rng.random((40, 2)), columns=["a", "b"]), npartitions=2)
+    call = getattr(model.fit(frame, frame["a"]), method)
+    for swapped in (frame[["b", "a"]], frame[["b", "a"]].compute()):
+        with pytest.raises(ValueError, match="must be in the same order as they were in fit"):
+            call(swapped)
+    with (
+        pytest.warns(UserWarning, match="valid feature names"),
+        pytest.raises(ValueError, match="X has 3 features"),
+    ):
+        call(np.ones((4, 3)))

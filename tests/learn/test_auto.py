@@ -2,16 +2,18 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy.stats import rankdata
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import minmax_scale, scale
 
+import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor, KNeighborsClassifier
 from nearkin.learn.auto.scaling import SCALES, Scaling
 from tests.files.test_models import ASKED, mixed_table
 
 
 def test_scalings_follow_their_formulas(rng):
-    X = rng.standard_normal((50, 3)) * [1, 100, 0] + 0.1
+    X = rng.standard_normal((65, 3)) * [1, 100, 0] + 0.1
     logs = np.sign(X) * np.log10(1 + abs(X))
     expected = {
         "minmax": minmax_scale(X),
@@ -20,12 +22,11 @@ def test_scalings_follow_their_formulas(rng):
         "none": X,
     }
     expected["arctan"] = 2 * np.arctan(expected["zscore"]) / np.pi
+    expected["quantile"] = scale(rankdata(X[:, :2], axis=0))  # 65 rows are all knots
     for name in SCALES:
         scaling = Scaling.fit(name, X)
         assert not scaling(X + 5)[:, 2].any()
-        np.testing.assert_allclose(
-            scaling(X)[:, :2], expected.get(name, scaling(X))[:, :2], atol=1e-12
-        )
+        np.testing.assert_allclose(scaling(X)[:, :2], expected[name][:, :2], atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -115,3 +116,12 @@ def test_no_kind_of_column_loses_its_information(column):
 def test_bad_input(options, X, y, message):
     with pytest.raises(ValueError, match=message):
         AutoKNNClassifier(**options).fit(X, y)
+
+
+def test_a_zoned_time_is_the_same_moment_in_a_command_and_in_python(cli):
+    times = pd.date_range("2024-01-01", periods=96, freq="h", tz="Asia/Tokyo")
+    table = pd.DataFrame({"at": times, "hours": np.arange(96) + 0.5})
+    table.to_parquet("table.parquet")
+    cli("train", "table.parquet", "--plain", "--k", 1, "-o", "model")
+    for frame in (table[["at"]], pl.from_pandas(table[["at"]])):
+        np.testing.assert_array_equal(nearkin.load("model").predict(frame), table["hours"])

@@ -11,7 +11,7 @@ import sklearn.neighbors
 from scipy.sparse import csr_array
 
 from nearkin import BallTree, Index, KDTree
-from nearkin.search import checks, collectors, threads
+from nearkin.search import checks, collectors
 from nearkin.search.engines.base import Request
 from tests.oracle import ENGINES, assert_nearest, make_index, plain_distances
 
@@ -217,15 +217,6 @@ def test_a_tree_holds_little_more_than_its_rows(rng):
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 1.5 * values.nbytes + 16 * len(index)
-
-
-def test_thread_counts(monkeypatch):
-    monkeypatch.setattr(threads, "_usable_cores", lambda: 8)
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert [threads.thread_count(n) for n in (None, -1, -2, 3, -20)] == [8, 8, 7, 3, 1]
-    assert threads.thread_count(None, cycles=1000) == 1
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    assert threads.thread_count(None) == 2
 
 
 def test_auto_takes_a_tree_for_a_few_wide_points_many_times_over(rng):

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 import sklearn.metrics
 import sklearn.neighbors
+from scipy.sparse import csr_array, csr_matrix
 
-from nearkin import BallTree, Index, KDTree, distance, pairwise_distances
+from nearkin import BallTree, Index, KDTree, NearestNeighbors, distance, pairwise_distances
 from tests.oracle import assert_nearest, assert_within, make_index, scipy_distances
 
 NAMES = sorted(set().union(*sklearn.neighbors.VALID_METRICS.values()) - {"precomputed", "pyfunc"})
@@ -112,3 +113,39 @@ def test_a_callables_failure_reaches_the_caller(wrap):
         Index([[0], [1]], wrap(failing)).query([[0]])
     with pytest.raises(ValueError, match="NaN"):
         Index([[0], [1]], wrap(lambda x, y: np.nan)).query([[0]])
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, numba.njit])
+def test_a_metrics_arguments_are_those_at_the_time_of_building(wrap):
+    weighted, w = wrap(lambda x, y, w: (w * np.abs(x - y)).sum()), np.ones(1)
+    first = Index([[1.0]], weighted, w=w)
+    assert first.query([[0]])[0].item() == 1
+    w *= 2
+    assert Index([[1.0]], weighted, w=w).query([[0]])[0].item() == 2
+    assert first.query([[0]])[0].item() == 1
+
+
+@pytest.mark.parametrize(
+    ("convert", "function"),
+    [
+        (csr_matrix, lambda a, b: 1e6 - (a * b.T).toarray().item()),
+        (csr_array, lambda a, b: 1e6 - (a * b).sum()),
+        (np.uint8, lambda a, b: np.unpackbits(a ^ b).sum()),
+        (np.uint8, numba.njit(lambda a, b: (a ^ b).sum())),
+        (lambda X: X > 99, lambda a, b: (a & ~b).sum() + (b & ~a).sum()),
+    ],
+)
+def test_a_metric_gets_the_rows_that_scikit_learn_gives_it(rng, convert, function):
+    X, Q = (convert(rng.integers(256, size=(count, 6))) for count in (30, 4))
+    ours, theirs = (
+        kind(metric=function, algorithm="brute").fit(X).kneighbors(Q)[0]
+        for kind in (NearestNeighbors, sklearn.neighbors.NearestNeighbors)
+    )
+    np.testing.assert_array_equal(ours, theirs)
+    np.testing.assert_array_equal(np.sort(pairwise_distances(Q, X, function))[:, :5], theirs)
+
+
+def test_a_metrics_differences_never_wrap_around():
+    assert Index(np.uint8([[16], [3]]), stretched).query(np.uint8([[0]]), 2)[0].tolist() == [
+        [3, 16]
+    ]

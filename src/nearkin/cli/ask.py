@@ -63,5 +63,8 @@ def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False
         ]
         for one in neighbors[:_MOST_SHOWN_NEIGHBORS]
     ]
-    printing.say(f"The nearest {len(rows)} of the {len(neighbors)} neighbours that voted:")
+    last = sum(one["distance"] == neighbors[-1]["distance"] for one in neighbors)
+    voters = len(neighbors) - last + result["tied"]
+    ties = f" ({result['tied']:,} tied, and shared the last places)" * (voters > len(neighbors))
+    printing.say(f"The nearest {len(rows)} of the {voters:,} neighbours that voted{ties}:")
     printing.show_table([["row", result["target"], "distance", "share", *names], *rows])

@@ -9,7 +9,7 @@ from sklearn.utils import check_array, check_random_state
 
 from nearkin.cluster import lloyd, scores
 from nearkin.cluster.lloyd import Clustering
-from nearkin.search.checks import Array, check_count
+from nearkin.search.checks import Array, check_count, check_unmasked, check_unrounded
 
 METHODS = ("elbow", "davies_bouldin", "silhouette", "bic", "aic", "jump", "prediction_strength")
 MOST_SILHOUETTE_ROWS = 10_000
@@ -133,7 +133,9 @@ def choose_clusters(
         raise ValueError(
             f"ks must list the numbers of clusters to try, such as range(1, 11); got {ks!r}"
         )
+    check_unmasked(given := X, "X")
     X = check_array(X, dtype=[np.float64, np.float32], order="C", input_name="X")
+    check_unrounded(given, X, "X")
     (count, width) = X.shape
     random = check_random_state(random_state)
     runs = check_count(n_init, "n_init")

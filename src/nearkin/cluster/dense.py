@@ -1,27 +1,31 @@
 """Dense rows, as k-means works on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
-from nearkin.cluster.rounds import Round, check_range
+from nearkin.cluster.rounds import Round, check_range, plain_seeds
 from nearkin.kernels import clusters, seeding
 from nearkin.kernels.assign import FAR, LANES, STRIP, Bounds, Centres, Changes, Points, Room
 from nearkin.kernels.assign_narrow import TAKEN
 from nearkin.kernels.clusters import Sums
 from nearkin.kernels.lloyd import Course, iterator
 from nearkin.kernels.machine.spans import aligned
+from nearkin.kernels.rows import BATCH
 from nearkin.kernels.waiting import new_schedule
 from nearkin.search import metrics, rulers, threads
 from nearkin.search.checks import Array
 from nearkin.search.engines.encoding import power_of_two_scale
+from nearkin.search.pairwise import distance_matrix
 
 _LEAST_WIDE, _LEAST_WIDE_VALUES = 48, 3000
 _MOST_PRUNED_WIDTH, _LEAST_CENTRES_PER_COLUMN = 12, 8
 _MOST_BOUND_BYTES = 1 << 30
 _CYCLES_PER_CALL = 200_000_000
-_TASKS, _LEAST_TASK_CYCLES, _MOST_TASK_ROWS = 32, 60_000, 1 << 14
+_TASKS_PER_THREAD, _LEAST_TASK_CYCLES, _MOST_TASK_ROWS = 16, 60_000, 1 << 14
+_MOST_LAYERS, _LEAST_ROWS_PER_SUM = 64, 32  # adding the layers up is left to one thread
+_TRUSTED_SEEDING_ERROR = 1e-3  # as a share of the squared distances
 _ABSENT = 1e17  # a coordinate for the empty slots of a strip, far from every scaled point
 _SAFE_SCALE = 2.0**-400
 _NEVER = 2**62
@@ -78,21 +82,53 @@ class DenseRows:
 
     def squares_to_own(self, labels: Array, centres: Array) -> Array:
         squares = np.empty(self.count)
-        self._each(
-            lambda b: clusters.squares_to_own(self.rows[b], labels[b], centres, squares[b]),
-            self.width + 4,
-        )
+
+        def fill(block: slice) -> None:
+            room = aligned((2, BATCH, self.width), np.float64)
+            clusters.squares_to_own(self.rows[block], labels[block], centres, room, squares[block])
+
+        self._each(fill, self.width + 4)
         return squares
 
+    def squares_to(self, rows: Array) -> Array:
+        """Every row's squared distance to these ones."""
+        squared = metrics.resolve("sqeuclidean", {}, self.width)
+        return distance_matrix(squared, self.take(rows), self.rows, self.n_jobs).T
+
+    def variance(self) -> float:
+        """The mean of the columns' variances."""
+        everyone = np.zeros(self.count, np.int32)
+        mean = self.totals(everyone, 1, np.ones(self.count))[0] / self.count
+        return float(self.squares_to_own(everyone, mean).mean() / self.width)
+
     def new_sums(self, count: int, weights: Array) -> Sums:
-        high, low = np.zeros((2, count, self.width + 1))
-        return Sums(self.rows, weights, high, low, np.zeros(count, np.int64))
+        # The layers depend on the data alone, so that sums do not depend on the threads.
+        layers = self.count // (_LEAST_ROWS_PER_SUM * count * (self.width + 1) + 4096)
+        layer_rows = -(-self.count // (64 * min(max(layers, 1), _MOST_LAYERS))) * 64
+        shape = (-(-self.count // layer_rows), count, self.width + 1)
+        return Sums(
+            rows=self.rows,
+            weights=weights,
+            width=self.width,
+            layer_rows=layer_rows,
+            high=np.zeros(shape),
+            low=np.zeros(shape),
+            members=np.zeros(shape[:2], np.int64),
+            totals=np.empty(shape[1:]),
+        )
 
     def totals(self, labels: Array, count: int, weights: Array) -> tuple[Array, Array]:
         """Each cluster's weighted sum of rows, and its weight."""
-        sums = self.new_sums(count, weights)
-        for block in threads.blocks(self.count, _CYCLES_PER_CALL // (2 * self.width + 20)):
-            clusters.add_rows(sums, labels, block.start, block.stop)
+        sums, cycles = self.new_sums(count, weights), 2 * self.width + 20
+
+        def add(layer: slice) -> Iterator[None]:
+            for block in threads.blocks(layer.stop, _CYCLES_PER_CALL // cycles, layer.start):
+                clusters.add_rows(sums, labels, block.start, block.stop)
+                yield
+
+        tasks = [partial(add, layer) for layer in threads.blocks(self.count, sums.layer_rows)]
+        threads.run(tasks, threads.thread_count(self.n_jobs, self.count * cycles))
+        clusters.write_totals(sums)
         return _totals(sums)
 
     def run(self, centres: Array, weights: Array) -> "DenseRun":
@@ -127,11 +163,16 @@ class DenseRows:
         threads.follow_schedule(
             lambda: partial(seed, _CYCLES_PER_CALL * tasks // cycles + 1), workers
         )
-        return draws.chosen
+        # A huge outlier, or clusters that are far apart, leave float32 no digits for the rest.
+        errors = self.points.errors**2
+        errors[draws.chosen] = 0
+        lost = np.einsum("i,i", errors, state.weights[: self.count])
+        is_blurred = lost > _TRUSTED_SEEDING_ERROR * state.potentials.sum()
+        return plain_seeds(self.squares_to, weights, first, shares) if is_blurred else draws.chosen
 
 
 def _totals(sums: Sums) -> tuple[Array, Array]:
-    totals = sums.high + sums.low
+    totals = sums.totals.copy()
     return totals[:, :-1], totals[:, -1]
 
 
@@ -162,21 +203,26 @@ class DenseRun:
         labels, sides = np.full(rows + LANES, -1, np.int32), np.zeros((2, rows + LANES), np.float32)
         self._bounds = Bounds(labels, sides[0], sides[1], _zeros(rows * self._is_wide, slots))
         self.labels, self._sums = labels[:rows], data.new_sums(count, weights)
-        self._changes = Changes(*np.empty((2, rows), np.int32))
+        self._changes = Changes(np.empty(-(-rows // 64), np.int64), np.empty(rows, np.int32))
         self._row_cycles = 30 + count * width / 12
-        # Taken cluster by cluster, a block needs many points for each.
-        least = max(_LEAST_TASK_CYCLES / self._row_cycles, 32 * count * is_pruned)
-        size = min(
-            max(min(rows / _TASKS, _MOST_TASK_ROWS), least), _CYCLES_PER_CALL / self._row_cycles
-        )
-        self._block_size = -(-min(int(size) + 1, rows) // STRIP) * STRIP
+        self._is_pruned = is_pruned
+
+    def _block_size(self, workers: int) -> int:
+        rows = self._data.count
+        # Taken cluster by cluster, a block needs many points for each, unless threads would idle.
+        per_cluster = min(32 * self._centres.size, rows / workers) * self._is_pruned
+        least = max(_LEAST_TASK_CYCLES / self._row_cycles, per_cluster)
+        size = max(min(rows / (_TASKS_PER_THREAD * workers), _MOST_TASK_ROWS), least)
+        return (int(min(size, _CYCLES_PER_CALL / self._row_cycles, rows)) // 64 + 1) * 64
 
     def _rounds(self, centres: Array, most: int, tolerance: float, is_summed: bool) -> Course:
-        data, count, size = self._data, len(centres), self._block_size
-        blocks, cycles = -(-data.count // size), data.count * self._row_cycles
-        workers = min(threads.thread_count(data.n_jobs, min(most, 4) * cycles), blocks)
-        # Each cluster belongs to one task, which adds its rows in order.
-        summers = max(min(workers, count, data.width // 6), 1) * is_summed
+        data, count, cycles = self._data, len(centres), self._data.count * self._row_cycles
+        workers = threads.thread_count(data.n_jobs, min(most, 4) * cycles)
+        size = self._block_size(workers)
+        blocks, layers = -(-data.count // size), len(self._sums.high)
+        workers = min(workers, blocks)
+        # A layer's clusters are shared out too if its rows are wide enough to repay finding them.
+        summers = layers * max(min(-(-workers // layers), count, data.width // 6), 1) * is_summed
         schedule, rounds = new_schedule(1, blocks, summers), np.zeros(1, np.int64)
         limits = (size, self._first_by_cluster, most, float(tolerance), rounds)
         course = Course(centres.copy(), self._changes, np.zeros(blocks, np.int64), *limits)

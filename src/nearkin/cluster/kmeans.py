@@ -13,12 +13,12 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_sample_weight, validate_data
+from sklearn.utils.validation import _check_sample_weight
 
 from nearkin.cluster import lloyd
-from nearkin.estimating import Estimator, check_fitted
+from nearkin.estimating import Estimator, check_fitted, validated
 from nearkin.search import metrics
-from nearkin.search.checks import Array, Matrix, as_matrix, is_sparse
+from nearkin.search.checks import Array, Matrix, as_matrix, check_unmasked, is_sparse
 from nearkin.search.copying import by_rows
 from nearkin.search.pairwise import distance_matrix
 
@@ -28,6 +28,7 @@ _FLOATS = [np.float64, np.float32]
 def checked_weights(sample_weight: Any, X: Matrix) -> Array:
     if sample_weight is None:
         return np.ones(X.shape[0])
+    check_unmasked(sample_weight, "sample_weight")
     weights = np.ascontiguousarray(_check_sample_weight(sample_weight, X, dtype=np.float64))
     if weights.min() < 0 or not weights.any():
         raise ValueError("sample_weight must not be negative, nor all zero")
@@ -52,7 +53,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if (rows := self._plain_rows(X, reset)) is not None:
             return rows if rows.dtype.kind == "f" else rows.astype(np.float64)
         formats = "csr" if self.__sklearn_tags__().input_tags.sparse else False
-        return validate_data(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS)
+        return validated(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS)
 
     def _keep(self, result: lloyd.Clustering, dtype: Any) -> Self:
         self.cluster_centers_, self.labels_ = result.centres.astype(dtype), result.labels
@@ -76,8 +77,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """Each row's distance to each centre."""
         X = self._rows(X, reset=False)
         if is_sparse(X):
-            pieces = lloyd.SparseRows(X, self.n_jobs).estimates(self._centres)
-            return np.sqrt(np.concatenate([squares for _, squares, _ in pieces]), dtype=X.dtype)
+            return lloyd.SparseRows(X, self.n_jobs).distances(self._centres).astype(X.dtype)
         euclidean, rows = metrics.resolve("euclidean", {}, X.shape[1]), by_rows(X, self.n_jobs)
         return distance_matrix(euclidean, rows, self._centres, self.n_jobs, X.dtype)
 
@@ -157,6 +157,7 @@ class KMeans(CentreModel):
         self.n_jobs = n_jobs
 
     def _checked_centres(self, centres: Any, width: int) -> Array:
+        check_unmasked(centres, "init")
         centres = check_array(centres, dtype=np.float64, order="C", copy=True)
         for size, wanted, what in zip(
             centres.shape,

@@ -33,9 +33,7 @@ def prepare(rows: Matrix, n_jobs: int | None, centres: Array | None = None) -> D
 
 def tolerance(data: Data, share: float = 1e-4) -> float:
     """A share of the columns' mean variance."""
-    everyone, weights = np.zeros(data.count, np.int32), np.ones(data.count)
-    mean = data.totals(everyone, 1, weights)[0] / data.count
-    return share * float(data.squares_to_own(everyone, mean).mean() / data.width)
+    return share * data.variance()
 
 
 def seeds(data: Data, count: int, weights: Array, random: np.random.RandomState) -> Array:

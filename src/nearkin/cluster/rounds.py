@@ -40,6 +40,21 @@ def check_range(X: Matrix) -> float:
     return largest
 
 
+def plain_seeds(
+    squares_to: Callable[[Array], Array], weights: Array, first: int, shares: Array
+) -> Array:
+    """Greedy k-means++. Each further centre has candidates at these shares of the potential."""
+    chosen, nearest = [first], squares_to(np.array([first]))[:, 0]
+    for some in shares:
+        running = np.cumsum(weights * nearest)
+        rows = np.searchsorted(running, some * running[-1]).clip(max=len(running) - 1)
+        nearer = np.minimum(squares_to(rows), nearest[:, None])
+        best = int(np.einsum("i,ij->j", weights, nearer).argmin())
+        chosen.append(rows[best])
+        nearest = nearer[:, best]
+    return np.array(chosen)
+
+
 def _means(last: Round, farthest: Farthest) -> Array:
     """As in scikit-learn, an empty cluster takes a far-off row."""
     sums, sizes = last.sums, last.sizes

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
-from nearkin.cluster.rounds import Round, check_range
-from nearkin.search import threads
-from nearkin.search.checks import Array, Matrix
-from nearkin.search.pairwise import pairwise_distances
+from nearkin.cluster.rounds import Round, check_range, plain_seeds
+from nearkin.kernels.rows import BATCH
+from nearkin.search import metrics, threads
+from nearkin.search.checks import Array, Matrix, check_fits
+from nearkin.search.pairwise import distance_matrix, pairwise_distances
 
-_VALUES_AT_ONCE = 1 << 21
+_VALUES_AT_ONCE, _DENSE_AT_ONCE = 1 << 21, 1 << 18
+_TRUSTED = 1000  # times its error, for an estimate to weigh a draw
 
 
 class SparseRows:
@@ -32,14 +34,39 @@ class SparseRows:
     def take(self, rows: Array) -> Array:
         return self.rows[rows].toarray()
 
+    def _measured(self, rows: Matrix, centres: Array, metric: str) -> Array:
+        """The exact function, on the columns that are not zero throughout."""
+        is_used = np.count_nonzero(centres, axis=0) > 0
+        is_used[rows.indices] = is_used[0] = True
+        rows, centres = rows[:, np.flatnonzero(is_used)], np.ascontiguousarray(centres[:, is_used])
+        resolved = metrics.resolve(metric, {}, rows.shape[1])
+
+        def measure(block: slice) -> Array:
+            return distance_matrix(resolved, centres, rows[block].toarray(), 1).T
+
+        workers = threads.thread_count(self.n_jobs, rows.shape[0] * centres.size)
+        blocks = threads.blocks(rows.shape[0], max(_DENSE_AT_ONCE // rows.shape[1], BATCH))
+        return np.concatenate(threads.map_threads(measure, blocks, workers))
+
+    def distances(self, centres: Array) -> Array:
+        """Each row's distance to each centre."""
+        check_fits(16 * self.count * len(centres), "the distances", "pass fewer rows at a time")
+        return self._measured(self.rows, centres, "euclidean")
+
     def squares_to_own(self, labels: Array, centres: Array) -> Array:
-        owners = np.repeat(np.arange(self.count), np.diff(self.rows.indptr))
-        theirs = centres[labels[owners], self.rows.indices]
-        shared, covered = (
-            np.bincount(owners, terms, self.count)
-            for terms in ((self.rows.data - theirs) ** 2, theirs**2)
-        )
-        return shared + np.maximum(np.cumsum(centres**2, axis=1)[labels, -1] - covered, 0)
+        squares, order = np.empty(self.count), np.argsort(labels, kind="stable")
+        for label, rows in enumerate(np.split(order, np.cumsum(np.bincount(labels))[:-1])):
+            if len(rows):
+                found = self._measured(self.rows[rows], centres[[label]], "sqeuclidean")
+                squares[rows] = found[:, 0]
+        return squares
+
+    def variance(self) -> float:
+        """The mean of the columns' variances."""
+        means, columns = self.rows.sum(axis=0) / self.count, self.rows.indices
+        zeros = self.count - np.bincount(columns, minlength=self.width)
+        squares = ((self.rows.data - means[columns]) ** 2).sum() + (zeros * means**2).sum()
+        return float(squares / (self.count * self.width))
 
     def totals(self, labels: Array, count: int, weights: Array) -> tuple[Array, Array]:
         """Each cluster's weighted sum of rows, and its weight."""
@@ -49,20 +76,19 @@ class SparseRows:
     def run(self, centres: Array, weights: Array) -> "SparseRun":
         return SparseRun(self, weights)
 
-    def _squares_to_rows(self, rows: Array) -> Array:
-        return np.concatenate([squares for _, squares, _ in self.estimates(self.take(rows))])
+    def squares_to(self, rows: Array) -> Array:
+        """Every row's squared distance to these ones, measured where products lose the digits."""
+        pieces = []
+        for block, squares, errors in self.estimates(self.take(rows)):
+            if len(unsure := np.flatnonzero((squares < _TRUSTED * errors).any(axis=1))):
+                squares[unsure] = pairwise_distances(
+                    self.rows[block.start + unsure], self.rows[rows], "sqeuclidean", n_jobs=1
+                )
+            pieces.append(squares)
+        return np.concatenate(pieces)
 
     def seeds(self, weights: Array, first: int, shares: Array) -> Array:
-        """Greedy k-means++. Each further centre has candidates at these shares of the potential."""
-        chosen, nearest = [first], self._squares_to_rows(np.array([first]))[:, 0]
-        for some in shares:
-            running = np.cumsum(weights * nearest)
-            rows = np.searchsorted(running, some * running[-1]).clip(max=len(running) - 1)
-            nearer = np.minimum(self._squares_to_rows(rows), nearest[:, None])
-            best = int(np.einsum("i,ij->j", weights, nearer).argmin())
-            chosen.append(rows[best])
-            nearest = nearer[:, best]
-        return np.array(chosen)
+        return plain_seeds(self.squares_to, weights, first, shares)
 
 
 class SparseRun:

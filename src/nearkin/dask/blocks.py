@@ -1,67 +1,169 @@
 """Dask collections as lists of blocks of whole rows, and back."""
 
+import re
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 from distributed import LocalCluster, as_completed, futures_of, get_client
+from sklearn.utils.validation import validate_data
 
-from nearkin.search.checks import Array
+from nearkin.search.checks import Array, check_unmasked, check_unrounded
 
 _FAN_IN = 8
+_BLOCK_BYTES = 1 << 25
+# Names of tasks: shuffles that leave rows in the order of their arrival, and plain reading, in
+# which optimising can only leave columns unread.
+_UNORDERED = re.compile("diskshuffle-|shuffle-barrier-")
+_ORDERED = re.compile("read_parquet|frompandas-|getitem-|drop_by_shallow_copy-")
 _MOST_PLACED = 8  # tasks per thread; Dask itself spreads more than that evenly
 
 
 class Blocks(NamedTuple):
-    parts: list[Any]  # delayed arrays
+    parts: list[Any]  # delayed arrays or data frames
     sizes: tuple[Any, ...]  # NaN where unknown
     width: int
     dtype: Any
 
 
 def is_lazy(data: Any) -> bool:
-    return bool(dask.is_dask_collection(data))
+    return isinstance(data, Blocks) or bool(dask.is_dask_collection(data))
 
 
-def as_array(data: Any) -> Any:
-    if hasattr(data, "to_dask_array"):
-        return data.to_dask_array()
-    if is_lazy(data):
-        return data
-    values = np.asarray(data)
-    return da.from_array(
-        values, chunks=(max((32 << 20) // max(values[:1].nbytes, 1), 1), *values.shape[1:])
+def _is_frame(collection: Any) -> bool:
+    return hasattr(collection, "to_dask_array")
+
+
+def _known_width(data: Any) -> Any:
+    is_unknown = isinstance(data, da.Array) and np.isnan(data.shape[1:]).any()
+    return data.copy().compute_chunk_sizes() if is_unknown else data
+
+
+def _collection(data: Any, name: str) -> Any:
+    """A Dask frame, series or array, with whole rows in each block."""
+    if not is_lazy(data):
+        check_unmasked(data, name)
+        values = np.asarray(data)
+        if values.dtype.kind == "f" and values.ndim == 2:
+            check_unrounded(data, values, name)
+        rows = max(_BLOCK_BYTES // max(values[:1].nbytes, 1), 1)
+        return da.from_array(values, chunks=(rows, *values.shape[1:]))
+    if _is_frame(data) or data.ndim != 2 or data.numblocks[1] == 1:
+        return _known_width(data)
+    return _known_width(data).rechunk({1: -1})
+
+
+def empty_like(data: Any) -> Any:
+    """No rows, with the same columns and types."""
+    if not is_lazy(data):
+        return data if hasattr(data, "columns") else np.atleast_1d(data)[:0]
+    return data._meta if _is_frame(data) else np.empty((0, *data.shape[1:]), data.dtype)
+
+
+def check_names(estimator: Any, X: Any, reset: bool) -> None:
+    """Note or check the columns' names and number, as the local estimators do."""
+    if not isinstance(X, Blocks) and np.ndim(empty := empty_like(_known_width(X))) == 2:
+        validate_data(estimator, empty, reset=reset, skip_check_array=True)
+
+
+def _parts(collection: Any, optimise: bool) -> list[Any]:
+    parts = collection.to_delayed(optimize_graph=optimise)
+    return list(parts) if _is_frame(collection) else parts.ravel().tolist()
+
+
+def _sizes(collection: Any, parts: list[Any], must_know: bool) -> tuple[Any, ...]:
+    sizes = (np.nan,) * len(parts) if _is_frame(collection) else collection.chunks[0]
+    return (
+        dask.compute(*map(dask.delayed(len), parts))
+        if must_know and np.isnan(sizes).any()
+        else sizes
     )
 
 
-def row_blocks(data: Any, name: str, needs_sizes: bool = False) -> Blocks:
-    array = as_array(data)
-    if array.ndim != 2:
-        raise ValueError(f"{name} must be a 2D array of rows and columns, got shape {array.shape}")
-    if np.isnan(array.shape[1]) or (needs_sizes and np.isnan(array.shape[0])):
-        array = array.copy().compute_chunk_sizes()
-    array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
-    return Blocks(array.to_delayed().ravel().tolist(), array.chunks[0], array.shape[1], array.dtype)
+def _as_blocks(collection: Any, parts: list[Any], name: str, needs_sizes: bool) -> Blocks:
+    empty = np.asarray(empty_like(collection))
+    if empty.ndim != 2:
+        raise ValueError(f"{name} must be a 2D array of rows and columns, got {empty.ndim}D")
+    return Blocks(parts, _sizes(collection, parts, needs_sizes), empty.shape[1], empty.dtype)
 
 
-def aligned(values: Any, sizes: tuple[int, ...], name: str) -> list[Any]:
-    """One value or row of values for each row, in blocks of these sizes."""
-    array = as_array(values)
-    array = array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
-    if len(array) != sum(sizes):
+def row_blocks(data: Any, name: str) -> Blocks:
+    if isinstance(data, Blocks):
+        return data
+    collection = _collection(data, name)
+    return _as_blocks(collection, _parts(collection, optimise=True), name, needs_sizes=False)
+
+
+def _task_names(parts: list[Any]) -> set[str]:
+    keys = parts[0].__dask_graph__()
+    return {str(key[0] if isinstance(key, tuple) else key) for key in keys}
+
+
+def _stretch(name: str, size: int, pieces: list[slice], parts: list[Any]) -> Array:
+    for part in parts:
+        check_unmasked(part, name)
+    values = concatenated([np.asarray(p)[piece] for p, piece in zip(parts, pieces, strict=True)])
+    if len(values) != size:
+        raise ValueError(f"{name} has other rows each time that it is computed; persist it first")
+    return values
+
+
+def _recut(
+    parts: list[Any], sizes: tuple[int, ...], wanted: tuple[int, ...], name: str
+) -> list[Any]:
+    """Delayed blocks of these sizes as arrays of the wanted ones, with None for an empty one."""
+    if sum(sizes) != sum(wanted):
         raise ValueError(
             "Found input variables with inconsistent numbers of samples: X has "
-            f"{sum(sizes)}, {name} {len(array)}"
+            f"{sum(wanted)}, {name} {sum(sizes)}"
         )
-    filled = iter(
-        array.rechunk((tuple(filter(None, sizes)), *array.shape[1:])).to_delayed().ravel()
-    )
-    return [next(filled) if size else None for size in sizes]
+    starts, result = np.cumsum([0, *sizes]), []
+    for stop, size in zip(accumulate(wanted), wanted, strict=True):
+        used = range(starts.searchsorted(stop - size, "right") - 1, starts.searchsorted(stop))
+        pieces = [slice(max(stop - size - starts[i], 0), stop - starts[i]) for i in used]
+        cut = partial(_stretch, name, size, pieces)
+        result.append(on_all(cut, [parts[i] for i in used]) if size else None)
+    return result
+
+
+def in_step(X: Any, **others: Any) -> tuple[Blocks, list[list[Any]]]:
+    """The rows, and for each of ``others`` its values for the same rows, block by block.
+
+    Dask optimises each collection alone, which would give each a shuffle of its own, and some
+    shuffles order their rows differently every time. So the collections keep the tasks that they
+    share, and any such shuffle must be one of those, and is computed once.
+    """
+    given = {"X": X, **{name: data for name, data in others.items() if data is not None}}
+    collections = {name: _collection(data, name) for name, data in given.items()}
+    parts = {name: _parts(one, optimise=False) for name, one in collections.items()}
+    tasks = {name: _task_names(some) for name, some in parts.items()}
+    shuffles = {name: set(filter(_UNORDERED.match, some)) for name, some in tasks.items()}
+    for name, own in shuffles.items():
+        if own != shuffles["X"]:
+            raise ValueError(
+                f"the rows of X and {name} may be in different orders, since they do not come from "
+                "the same shuffle or merge. Pass columns of one Dask data frame, or persist that "
+                "frame before taking them from it"
+            )
+    if len(given) == 1 or all(map(_ORDERED.match, set().union(*tasks.values()))):
+        parts = {name: _parts(one, optimise=True) for name, one in collections.items()}
+    if shuffles["X"]:
+        kept = iter(dask.persist(*chain(*parts.values())))
+        parts = {name: [next(kept) for _ in some] for name, some in parts.items()}
+    blocks = _as_blocks(collections["X"], parts["X"], "X", needs_sizes=True)
+    return blocks, [
+        _recut(parts[name], _sizes(collections[name], parts[name], True), blocks.sizes, name)
+        if name in given
+        else [None] * len(blocks.parts)
+        for name in others
+    ]
 
 
 def joined(parts: list[Any], sizes: tuple[Any, ...], shape: tuple[int, ...], dtype: Any) -> Any:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.cluster import kmeans, lloyd
 from nearkin.cluster.rounds import Outlier, Round, converge
-from nearkin.dask.blocks import aligned, in_tree, is_lazy, joined, on_all, row_blocks
+from nearkin.dask.blocks import check_names, in_step, in_tree, is_lazy, joined, on_all, row_blocks
 from nearkin.search.checks import Array, as_matrix
 
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 50_000, 50
@@ -86,8 +86,8 @@ def _seeds(model: kmeans.KMeans, samples: list[_Block]) -> Array:
     return model.fit(rows, sample_weight=weights).cluster_centers_.astype(np.float64)
 
 
-def _locally(method: Any, empty: Array, rows: Any) -> Array:
-    return method(rows) if len(rows) else empty
+def _locally(method: Any, dtype: Any, empty: Array, rows: Any) -> Array:
+    return method(as_matrix(rows, "X").astype(dtype, copy=False)) if len(rows) else empty
 
 
 class KMeans(kmeans.KMeans):
@@ -105,12 +105,7 @@ class KMeans(kmeans.KMeans):
         ).compute()
 
     def _blocks(self, X: Any, sample_weight: Any) -> tuple[list[Any], Any, Any]:
-        known = row_blocks(X, "X", needs_sizes=True)
-        weights = (
-            [None] * len(known.parts)
-            if sample_weight is None
-            else aligned(sample_weight, known.sizes, "sample_weight")
-        )
+        known, (weights,) = in_step(X, sample_weight=sample_weight)
         dtype = _float_type(known.dtype)
         entries = zip(known.parts, weights, known.sizes, strict=True)
         return (
@@ -171,19 +166,27 @@ class KMeans(kmeans.KMeans):
         )
         totals, centres, iterations = min(runs, key=lambda run: run[0].inertia)
         self._warn_if_too_few(int(np.count_nonzero(totals.sizes)))
-        self.n_features_in_ = known.width
+        check_names(self, X, reset=True)
         self._keep(lloyd.Clustering(centres, np.empty(0), totals.inertia, iterations), dtype)
-        self.labels_ = self._mapped("predict", X)
+        self.labels_ = self._mapped("predict", known if is_lazy(X) else X)
         return self
 
     def _mapped(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
+        check_names(self, X, reset=False)
         local = kmeans.KMeans(self.n_clusters, n_jobs=self.n_jobs or 1)
         local.cluster_centers_, local.n_features_in_ = self.cluster_centers_, self.n_features_in_
         blocks = row_blocks(X, "X")
         dtype = np.int32 if method == "predict" else _float_type(blocks.dtype)
         shape = (self.n_clusters,) * (method != "predict")
-        apply = delayed(partial(_locally, getattr(local, method), np.empty((0, *shape), dtype)))
+        apply = delayed(
+            partial(
+                _locally,
+                getattr(local, method),
+                _float_type(blocks.dtype),
+                np.empty((0, *shape), dtype),
+            )
+        )
         result = joined(list(map(apply, blocks.parts)), blocks.sizes, shape, dtype)
         return result if is_lazy(X) else result.compute()
 
@@ -198,5 +201,6 @@ class KMeans(kmeans.KMeans):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of ``X``, negated."""
         check_is_fitted(self)
+        check_names(self, X, reset=False)
         blocks, known, _ = self._blocks(X, sample_weight)
         return -self._sum(blocks, self._checked_centres(self.cluster_centers_, known.width)).inertia

@@ -6,10 +6,20 @@ from typing import Any, NamedTuple, Self
 import dask
 import numpy as np
 from dask import delayed
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array
 
 from nearkin.dask.answers import Answer, Output
-from nearkin.dask.blocks import Blocks, as_array, is_lazy, joined, quietly
+from nearkin.dask.blocks import (
+    Blocks,
+    check_names,
+    concatenated,
+    empty_like,
+    in_step,
+    is_lazy,
+    joined,
+    quietly,
+)
 from nearkin.dask.sharded import ShardedIndex
 from nearkin.estimating import check_fitted
 from nearkin.learn import classifiers, regressors, unsupervised, vote
@@ -47,15 +57,17 @@ def _ballots(metric: Metric, weights: vote.Weights, answer: Answer) -> Any:
 class _Sharded(KNeighborsMixin):
     def _fit_shards(self, X: Any, y: Any = None, summarise: Any = None) -> Self:
         self._validate_params()
+        if y is None and summarise:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         metric, params = self._effective_metric()
         # Dask already runs a task on each of a worker's threads.
         options = {**self._index_options(), "n_jobs": self.n_jobs or 1}
         self._shards = ShardedIndex(X, y, metric, params, options, summarise)
         self.effective_metric_, self.effective_metric_params_ = metric, params
-        self.n_samples_fit_, self.n_features_in_ = self._shards.size, self._shards.recipe.width
-        self.__dict__.pop("feature_names_in_", None)
-        if hasattr(X, "columns"):
-            self.feature_names_in_ = np.array(list(X.columns), object)
+        self.n_samples_fit_ = self._shards.size
+        check_names(self, X, reset=True)
         return self
 
     def partial_fit(self, *_: Any, **__: Any) -> Self:
@@ -63,11 +75,8 @@ class _Sharded(KNeighborsMixin):
 
     def _check_queries(self, X: Any) -> Metric:
         check_fitted(self, "n_samples_fit_")
-        fitted = list(getattr(self, "feature_names_in_", ()))
-        if fitted and list(getattr(X, "columns", fitted)) != fitted:
-            raise ValueError(
-                f"The feature names should match those that were passed during fit: {fitted}"
-            )
+        if X is not None:
+            check_names(self, X, reset=False)
         return self._shards.recipe.resolved()
 
     def _ask(self, X: Any, k: int, outputs: list[Output]) -> list[Any]:
@@ -90,6 +99,17 @@ class _Sharded(KNeighborsMixin):
             return self._ask(X, k, [numbers])[0]
         distances = Output(partial(_distances, metric), (k,), np.float64)
         return tuple(self._ask(X, k, [distances, numbers]))
+
+    def _score(self, measure: Any, X: Any, y: Any, sample_weight: Any) -> float:
+        """Predictions, targets and weights come from one computation of their partitions."""
+        self._check_queries(X)
+        blocks, others = in_step(X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(blocks).to_delayed(optimize_graph=False).ravel().tolist()
+        truth, weights, found = (
+            concatenated(filled) if (filled := [p for p in parts if p is not None]) else None
+            for parts in quietly(dask.compute, *others, predicted)
+        )
+        return float(measure(truth, found, sample_weight=weights))
 
     def _nearest_now(self, X: Any, k: int | None) -> tuple[Array, Array]:
         return dask.compute(*self.kneighbors(X, k))
@@ -196,6 +216,10 @@ class KNeighborsClassifier(_Sharded, classifiers.KNeighborsClassifier):
         output = Output(voting.predictions, shape, np.result_type(*voting.classes))
         return self._ask(X, self.n_neighbors, [output])[0]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of ``predict(X)``."""
+        return self._score(accuracy_score, X, y, sample_weight)
+
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote."""
         voting = self._voting(X)
@@ -220,9 +244,9 @@ class KNeighborsRegressor(_Sharded, regressors.KNeighborsRegressor):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Build an index of each block, on its worker."""
-        y = as_array(y)
         # One row, for the answers' shape and type.
-        self._targets = Values(np.zeros((1, *y.shape[1:]), y.dtype))
+        empty = np.asarray(empty_like(y))
+        self._targets = Values(np.zeros((1, *empty.shape[1:]), empty.dtype))
         return self._fit_shards(X, y, _check_values)
 
     def predict(self, X: Any) -> Any:
@@ -230,3 +254,7 @@ class KNeighborsRegressor(_Sharded, regressors.KNeighborsRegressor):
         means = partial(_means, self._check_queries(X), self.weights, self._targets)
         shape = () if self._targets.is_flat else self._targets.values.shape[1:]
         return self._ask(X, self.n_neighbors, [Output(means, shape, self._targets.dtype)])[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of ``predict(X)``."""
+        return self._score(r2_score, X, y, sample_weight)

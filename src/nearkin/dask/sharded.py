@@ -13,8 +13,8 @@ from nearkin.dask import answers, regions, shard
 from nearkin.dask.answers import Output
 from nearkin.dask.blocks import (
     Blocks,
-    aligned,
     concatenated,
+    in_step,
     in_tree,
     is_lazy,
     on_all,
@@ -48,7 +48,8 @@ class ShardedIndex:
         summarise: Callable[[Array], Any] | None = None,
     ) -> None:
         """``y`` travels with the neighbours. ``summarise`` says what the client may know of it."""
-        self.blocks = blocks = row_blocks(X, "X", needs_sizes=True)
+        blocks, (targets,) = in_step(X, y=y)
+        self.blocks = blocks
         self.size = sum(blocks.sizes)
         self.recipe = recipe = shard.Recipe(metric, params, options, blocks.width)
         resolved = recipe.resolved()
@@ -57,7 +58,6 @@ class ShardedIndex:
         if resolved.name == "precomputed":
             raise ValueError("the precomputed metric cannot be sharded")
         self.firsts = [0, *accumulate(blocks.sizes)][:-1]
-        targets = [None] * len(blocks.parts) if y is None else aligned(y, blocks.sizes, "y")
         entries = zip(blocks.parts, self.firsts, targets, blocks.sizes, strict=True)
         make_piece = delayed(partial(shard.make_piece, recipe))
         pieces = [make_piece(*entry) for *entry, size in entries if size]

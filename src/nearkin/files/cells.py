@@ -46,6 +46,7 @@ _STYLES = {".": _number_pattern(r"\.", ","), ",": _number_pattern(",", r"\.")}
 _ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?(?:[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?$"
 _OTHER_DATE = r"^\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?(?: .*)?$"
 _ANY_NUMBER = re.compile("|".join(_STYLES.values()), re.ASCII)
+_TOO_LONG = "has too many digits to be measured exactly; subtract an offset from the column"
 _SECONDS_PER_DAY = 86_400
 
 
@@ -189,6 +190,22 @@ class NumberReader:
 
     def read(self, column: int, advice: str = "") -> Any:
         """A column as float64, with NaN for what is missing."""
+        values = self._read(column, advice)
+        self._refuse(self.is_rounded(column, values), column, f"{_TOO_LONG}{advice}")
+        return values
+
+    def is_rounded(self, column: int, values: Any) -> Any:
+        """Which cells are integers that float64 cannot hold, and so could merge with others."""
+        is_rounded = np.abs(values) >= 2**53
+        if is_rounded.any() and not pa.types.is_floating(self.table.columns[column].type):
+            cells = as_strings(self.table.columns[column].filter(is_rounded)).to_pylist()
+            is_rounded[is_rounded] = [
+                cell.lstrip("+-").isdecimal() and int(cell) != float(cell) for cell in cells
+            ]
+            return is_rounded
+        return np.zeros_like(is_rounded)
+
+    def _read(self, column: int, advice: str) -> Any:
         cells, plain = self.table.columns[column], self._as_plain(column)
         if plain is not None and (
             self.table.stores_numbers or is_typed(cells) or self.decimal == "."

@@ -109,7 +109,7 @@ def save(model: AutoKNN, path: str | os.PathLike[str]) -> None:
         raise TypeError(
             f"save takes an AutoKNNClassifier or AutoKNNRegressor, not {type(model).__name__}"
         )
-    check_fitted(model, "knn_")
+    check_fitted(model, "sample_indices_")
     manifest, arrays = _parts(model)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))

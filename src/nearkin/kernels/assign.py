@@ -72,10 +72,10 @@ class Bounds(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """The points whose label changed, and their old labels."""
+    """Which points changed their label in this round."""
 
-    points: Span
-    labels: Span
+    bitmask: Span  # int64, a bit for each point
+    old_labels: Span  # int32, for each point whose bit is set
 
 
 class Manner(NamedTuple):
@@ -192,6 +192,7 @@ def record(
     bounds.lower[index] = (known[1] + centres.any_moved[0]) * STORED
     if winner == bounds.labels[index]:
         return changed
-    changes.points[changed], changes.labels[changed] = index, bounds.labels[index]
+    changes.bitmask[index >> 6] |= 1 << (index & 63)
+    changes.old_labels[index] = bounds.labels[index]
     bounds.labels[index] = winner
     return changed + 1

@@ -6,6 +6,7 @@ import numpy as np
 
 from nearkin.kernels.assign import LANES, Changes, row_of
 from nearkin.kernels.encode import ERROR_FLOOR, FLOAT32_ERROR
+from nearkin.kernels.lists import append_marked
 from nearkin.kernels.machine.compiler import inline, kernel
 from nearkin.kernels.machine.spans import Span, part, per_line, scratch, view
 from nearkin.kernels.machine.vectors import (
@@ -13,6 +14,7 @@ from nearkin.kernels.machine.vectors import (
     full,
     lane_numbers,
     load,
+    minimum,
     multiply_add,
     prefetch,
     select,
@@ -20,25 +22,34 @@ from nearkin.kernels.machine.vectors import (
     store,
     total,
 )
+from nearkin.kernels.metrics import column
+from nearkin.kernels.norms import add_square
+from nearkin.kernels.rows import BATCH, batch_at, transpose
 from nearkin.kernels.tree import LEAF_LANES, Tree
 from nearkin.kernels.tree_bounds import leaf_keys
 
 _SUMMED_LANES = 4
 _TWO_ERRORS, _TWO_FLOORS = np.float32(2 * FLOAT32_ERROR), np.float32(2 * ERROR_FLOOR)
 _CACHED_VALUES = 2048
+_LISTED = 256  # changed rows at a time, so that the next ones can be fetched ahead
+_LISTED_ROOM = _LISTED + 64 + LANES
 
 
 class Sums(NamedTuple):
     """Each cluster's weighted sum of rows, with the weight last, as ``high + low``.
 
     ``low`` collects each addition's rounding error, so a row that leaves a cluster leaves no trace.
+    Each stretch of ``layer_rows`` rows has a layer of sums, so that threads can share the work.
     """
 
     rows: Span
     weights: Span
-    high: Span
+    width: int
+    layer_rows: int  # a multiple of 64
+    high: Span  # [layer, cluster, column]
     low: Span
-    members: Span  # int64, of those with any weight
+    members: Span  # int64 [layer, cluster], of those with any weight
+    totals: Span  # [cluster, column], written by ``add_layers``
 
 
 @kernel
@@ -74,9 +85,10 @@ def _exact_sum(high: Any, low: Any, term: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _add_row(sums: Sums, row: int, cluster: int, weight: float, width: int) -> None:
+def _add_row(sums: Sums, row: int, slot: int, weight: float) -> None:
+    width = sums.width
     values, whole = part(sums.rows, row * width, width), width & -_SUMMED_LANES
-    high, low = row_of(sums.high, cluster, width + 1), row_of(sums.low, cluster, width + 1)
+    high, low = row_of(sums.high, slot, width + 1), row_of(sums.low, slot, width + 1)
     for first in range(0, whole, _SUMMED_LANES):
         terms = convert(load(values, first, _SUMMED_LANES), np.float64) * weight
         both = _exact_sum(load(high, first, _SUMMED_LANES), load(low, first, _SUMMED_LANES), terms)
@@ -85,47 +97,87 @@ def _add_row(sums: Sums, row: int, cluster: int, weight: float, width: int) -> N
     for axis in range(whole, width):
         high[axis], low[axis] = _exact_sum(high[axis], low[axis], values[axis] * weight)
     high[width], low[width] = _exact_sum(high[width], low[width], weight)
-    sums.members[cluster] += (weight > 0) - (weight < 0)
-    for axis in range(0 if sums.members[cluster] else width + 1):
+    sums.members[slot] += (weight > 0) - (weight < 0)
+    for axis in range(0 if sums.members[slot] else width + 1):
         high[axis] = low[axis] = 0.0
 
 
 @inline
-def move_rows(sums: Sums, changes: Changes, labels: Span, own: tuple[int, int]) -> None:
-    """Move changed rows between the sums, for the clusters in the range ``own``."""
-    width, count = len(sums.high) // len(sums.members) - 1, len(changes.points)
-    for index in range(count):
-        row, ahead = changes.points[index], changes.points[min(index + 2, count - 1)]
-        for axis in range(0, min(width, 256), per_line(sums.rows)):
-            prefetch(sums.rows, ahead * width + axis)
-        cluster, weight = labels[row], sums.weights[row]
-        for _ in range(2):
-            if own[0] <= cluster < own[1]:
-                _add_row(sums, row, cluster, weight, width)
-            cluster, weight = changes.labels[index], -weight
+def _first_slot(sums: Sums, layer: int) -> int:
+    return layer * (len(sums.totals) // (sums.width + 1))
+
+
+@inline
+def move_rows(sums: Sums, layer: int, changes: Changes, labels: Span, own: tuple[int, int]) -> None:
+    """Move a layer's changed rows between its sums, for the clusters in the range ``own``."""
+    listed, width, slot = scratch(np.int32, _LISTED_ROOM), sums.width, _first_slot(sums, layer)
+    start = layer * sums.layer_rows
+    stop = min(start + sums.layer_rows, len(sums.weights))
+    while start < stop:
+        count = 0
+        while start < stop and count < _LISTED:
+            if changes.bitmask[start >> 6]:
+                count = append_marked(listed, count, changes.bitmask[start >> 6], start, 64)
+            start += 64
+        for index in range(count):
+            row, ahead = listed[index], listed[min(index + 2, count - 1)]
+            for axis in range(0, min(width, 256), per_line(sums.rows)):
+                prefetch(sums.rows, ahead * width + axis)
+            cluster, weight = labels[row], sums.weights[row]
+            for _ in range(2):
+                if own[0] <= cluster < own[1]:
+                    _add_row(sums, row, slot + cluster, weight)
+                cluster, weight = changes.old_labels[row], -weight
 
 
 @kernel
 def add_rows(sums: Sums, labels: Span, start: int, stop: int) -> None:
-    width = len(sums.high) // len(sums.members) - 1
+    """Add a range of rows, all of one layer."""
+    slot = _first_slot(sums, start // sums.layer_rows)
     for row in range(start, stop):
-        _add_row(sums, row, labels[row], sums.weights[row], width)
+        _add_row(sums, row, slot + labels[row], sums.weights[row])
+
+
+@inline
+def add_layers(sums: Sums) -> None:
+    size = len(sums.totals)
+    for first in range(0, size & -_SUMMED_LANES, _SUMMED_LANES):
+        highs, lows = load(sums.high, first, _SUMMED_LANES), load(sums.low, first, _SUMMED_LANES)
+        for place in range(first + size, len(sums.high), size):
+            lows += load(sums.low, place, _SUMMED_LANES)
+            highs, lows = _exact_sum(highs, lows, load(sums.high, place, _SUMMED_LANES))
+        store(sums.totals, first, highs + lows)
+    for first in range(size & -_SUMMED_LANES, size):
+        high = low = 0.0
+        for place in range(first, len(sums.high), size):
+            high, low = _exact_sum(high, low + sums.low[place], sums.high[place])
+        sums.totals[first] = high + low
 
 
 @kernel
-def squares_to_own(rows: Span, labels: Span, centres: Span, squares: Span) -> None:
-    """Each row's squared distance to its centre, in float64."""
-    width = len(rows) // len(labels)
-    whole = width // LANES * LANES
-    for index in range(len(labels)):
-        row, centre = part(rows, index * width, width), part(centres, labels[index] * width, width)
-        sums, square = full(0.0, np.float64, LANES), 0.0
-        for first in range(0, whole, LANES):
-            gaps = convert(load(row, first, LANES), np.float64) - load(centre, first, LANES)
-            sums = multiply_add(gaps, gaps, sums)
-        for axis in range(whole, width):
-            square += (row[axis] - centre[axis]) * (row[axis] - centre[axis])
-        squares[index] = square + total(sums) if whole else square
+def write_totals(sums: Sums) -> None:
+    add_layers(sums)
+
+
+@kernel
+def squares_to_own(rows: Span, labels: Span, centres: Span, room: Span, squares: Span) -> None:
+    """Each row's squared distance to its centre, summed as the exact function does.
+
+    ``room`` holds two batches of float64 rows.
+    """
+    count, width, found = len(labels), len(rows) // len(labels), scratch(np.float64, BATCH)
+    theirs, own = part(room, 0, BATCH * width), view(part(room, BATCH * width, BATCH * width), rows)
+    for first in range(0, count, BATCH):
+        starts = minimum(lane_numbers(np.int64, BATCH) + first, count - 1) * width
+        transpose(rows, starts, starts + BATCH * width, width, own, BATCH)
+        starts = batch_at(labels, first) * width
+        transpose(centres, starts, starts, width, theirs, BATCH)
+        sums = full(0.0, np.float64, BATCH)
+        for axis in range(width):
+            sums = add_square(sums, column(own, axis) - column(theirs, axis))
+        store(found, 0, sums)
+        for lane in range(min(BATCH, count - first)):
+            squares[first + lane] = found[lane]
 
 
 _squares = leaf_keys("l2")

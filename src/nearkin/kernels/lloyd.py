@@ -1,7 +1,7 @@
 """Lloyd's iterations, as rounds of a schedule: move the centres, assign the points, sum the rows.
 
-Blocks of points do not depend on the number of threads, and each cluster's rows are added in the
-order of the blocks, so neither does the result.
+Labels are exact, and each sum takes its rows in their order, so the result does not depend on how
+the points are divided among threads.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from nearkin.kernels.assign import STRIP, Bounds, Centres, Changes, Manner, Points, Room
 from nearkin.kernels.assign_narrow import assign_narrow
 from nearkin.kernels.assign_wide import assign_wide
-from nearkin.kernels.clusters import Sums, move_rows
+from nearkin.kernels.clusters import Sums, add_layers, move_rows
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, view
 from nearkin.kernels.machine.vectors import convert, full, load, multiply_add, store, total
@@ -27,9 +27,9 @@ _INFLATION = 1 + 2.0**-20
 
 class Course(NamedTuple):
     upcoming: Span  # float64: the next centres
-    changes: Changes  # each block's, from the block's first point on
+    changes: Changes
     changed: Span  # int64: how many in each block
-    block_size: int
+    block_size: int  # a multiple of 64
     first_by_cluster: int  # the round from which points are taken cluster by cluster
     most_rounds: int
     tolerance: float
@@ -54,15 +54,14 @@ def _goes_on(centres: Centres, sums: Sums, course: Course, width: int) -> bool:
     for block in range(len(course.changed)):
         changed += course.changed[block]
     for cluster in range(centres.size):
-        high = part(sums.high, cluster * (width + 1), width + 1)
-        low = part(sums.low, cluster * (width + 1), width + 1)
-        mean, weight = part(course.upcoming, cluster * width, width), high[width] + low[width]
+        totals = part(sums.totals, cluster * (width + 1), width + 1)
+        mean, weight = part(course.upcoming, cluster * width, width), totals[width]
         if not (changed and weight > 0):
             return False
         for first in range(0, width & -_LANES, _LANES):
-            store(mean, first, (load(high, first, _LANES) + load(low, first, _LANES)) / weight)
+            store(mean, first, load(totals, first, _LANES) / weight)
         for axis in range(width & -_LANES, width):
-            mean[axis] = (high[axis] + low[axis]) / weight
+            mean[axis] = totals[axis] / weight
     shift = _square_apart(course.upcoming, view(centres.exact.values, np.float64))
     return shift > course.tolerance * _INFLATION
 
@@ -120,6 +119,8 @@ def iterator(is_wide: bool) -> Kernel:
             is_last = False
             if phase == _MOVING:
                 course.rounds[0] = round_
+                if round_ and summers:
+                    add_layers(sums)
                 is_last = round_ == course.most_rounds or (
                     round_ > 0 and not _goes_on(centres, sums, course, points.width)
                 )
@@ -127,22 +128,18 @@ def iterator(is_wide: bool) -> Kernel:
                     _move_centres(points, centres, course.upcoming, len(centres.strips) > 0)
             elif phase == _ASSIGNING:
                 start, stop = task * size, min(task * size + size, count)
-                changes = _changes_from(course.changes, start, stop - start)
+                for word in range(start >> 6, stop + 63 >> 6):
+                    course.changes.bitmask[word] = 0
                 manner = Manner(round_ >= course.first_by_cluster, summers == 0)
                 course.changed[task] = assign(
-                    points, centres, bounds, start, stop, changes, manner, room
+                    points, centres, bounds, start, stop, course.changes, manner, room
                 )
             else:
-                own = centres.size * task // summers, centres.size * (task + 1) // summers
-                for block in range(len(course.changed)):
-                    changes = _changes_from(course.changes, block * size, course.changed[block])
-                    move_rows(sums, changes, bounds.labels, own)
+                ranges = summers // (len(sums.high) // len(sums.totals))  # of clusters, per layer
+                layer, which = divmod(task, ranges)
+                own = centres.size * which // ranges, centres.size * (which + 1) // ranges
+                move_rows(sums, layer, course.changes, bounds.labels, own)
             finish_task(schedule, is_last)
         return HAS_WORKED
 
     return iterate
-
-
-@inline
-def _changes_from(changes: Changes, start: int, count: int) -> Changes:
-    return Changes(part(changes.points, start, count), part(changes.labels, start, count))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.machine.compiler import call, inline, kernel
+from nearkin.kernels.machine.marks import bits
 from nearkin.kernels.machine.spans import Span, part, per_line, scratch, view
 from nearkin.kernels.machine.vectors import (
     Vector,
@@ -23,6 +24,7 @@ from nearkin.kernels.machine.vectors import (
 BATCH = 8
 TILE_ROWS, TILE_QUERIES = 32, 32  # to measure in one call
 TILE_SIZE = TILE_ROWS * TILE_QUERIES
+_ESTIMATE_ROUNDING = 2.0**-47  # per column: over twice what a float64 estimate is lowered by
 
 
 class Rows(NamedTuple):
@@ -127,9 +129,20 @@ def one_by_one(measure_one: Callable[..., None]) -> Callable[..., None]:
     return each
 
 
+@inline
+def _may_round_otherwise(estimates: Span, width: int) -> bool:
+    """Whether some exact value above these float64 estimates could be another float32."""
+    lows = load(estimates, 0, TILE_ROWS)
+    highs = lows * (1 + (width + 16) * _ESTIMATE_ROUNDING)
+    return bits(convert(lows, np.float32) != convert(highs, np.float32)) != 0
+
+
 @kernel
 def measure_all(ruler: Ruler, queries: Rows, start: int, stop: int, matrix: Span) -> None:
-    """Fill ``matrix`` from a range of queries and every stored row, as ``estimate`` would."""
+    """Fill ``matrix`` from a range of queries and every stored row.
+
+    A ruler with an estimator, for Euclidean distance to float64 rows, serves a float32 matrix.
+    """
     count = len(matrix) // (stop - start)
     places, distances = scratch(np.int64, TILE_ROWS), scratch(np.float64, TILE_SIZE)
     for group in range(start, stop, TILE_QUERIES):
@@ -140,6 +153,11 @@ def measure_all(ruler: Ruler, queries: Rows, start: int, stop: int, matrix: Span
             estimate(ruler, queries, asking, part(places, 0, size), distances)
             for query in range(group, asking.stop):
                 source, target = (query - group) * TILE_ROWS, (query - start) * count + first
+                found = part(distances, source, TILE_ROWS)
+                for index in range(size, TILE_ROWS):
+                    found[index] = 0.0
+                if ruler.estimator and _may_round_otherwise(found, ruler.width):
+                    measure(ruler, queries, query, part(places, 0, size), found)
                 for index in range(0, size & -BATCH, BATCH):
                     values = load(distances, source + index, BATCH)
                     store(matrix, target + index, convert(values, matrix))

@@ -7,6 +7,8 @@ import numpy as np
 from nearkin.kernels.machine.compiler import inline, kernel
 from nearkin.kernels.machine.spans import Span, part
 
+_NEARLY = 1 - 2.0**-44  # sums of shares that differ by less than this differ by rounding
+
 
 class Ballots(NamedTuple):
     """Each query's neighbours: the first k of ``stride`` or, if k is 0, those between offsets."""
@@ -16,6 +18,14 @@ class Ballots(NamedTuple):
     offsets: Span
     k: int
     stride: int
+
+
+class Mixtures(NamedTuple):
+    """Voters that each stand for several labels, laid out as a compressed sparse row matrix is."""
+
+    starts: Span
+    labels: Span
+    shares: Span  # float64
 
 
 @inline
@@ -64,6 +74,41 @@ def elect(
         else:
             for index in range(start, stop):
                 tally[labels[ballots.rows[index]]] = 0.0
+
+
+@inline
+def _has_equal_before(tally: Span, winner: int) -> bool:
+    has_equal = False
+    for label in range(winner):
+        has_equal |= tally[label] == tally[winner]
+    return has_equal
+
+
+@kernel
+def elect_mixed(
+    ballots: Ballots, voters: Mixtures, class_weights: Span, scores: Span, winners: Span
+) -> None:
+    """``elect`` with every query's scores. A tie goes to the nearest, then the lowest class."""
+    classes = len(class_weights)
+    for query in range(len(winners)):
+        tally, (start, stop) = part(scores, query * classes, classes), _extent(ballots, query)
+        for index in range(start, stop):
+            voter, weight = ballots.rows[index], _weight(ballots, index)
+            for entry in range(voters.starts[voter], voters.starts[voter + 1]):
+                tally[voters.labels[entry]] += weight * voters.shares[entry]
+        most, winner = 0.0, classes
+        for label in range(classes):
+            tally[label] *= class_weights[label]
+            most = max(most, tally[label])
+        while winner == classes and start < stop:
+            voter, start = ballots.rows[start], start + 1
+            for entry in range(voters.starts[voter], voters.starts[voter + 1]):
+                label = voters.labels[entry]
+                if voters.shares[entry] > 0 and tally[label] >= most * _NEARLY:
+                    winner = min(winner, label)
+        winners[query] = winner if most > 0 else -1
+        if most > 0 and (tally[winner] < most or _has_equal_before(tally, winner)):
+            tally[winner] = most * (1 + 2.0**-50)  # so that it is also the most probable
 
 
 @kernel

@@ -1,16 +1,18 @@
 """What the neighbour estimators share: scikit-learn's interface around an ``Index``."""
 
+import copy
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
-from sklearn.utils.validation import validate_data
 
-from nearkin.estimating import Estimator, check_fitted, is_finite_array
+from nearkin.estimating import NO_TARGET, Estimator, check_fitted, is_finite_array, validated
 from nearkin.kernels.votes import Ballots
 from nearkin.learn import graphs, vote
 from nearkin.search import metrics
@@ -29,7 +31,6 @@ SEARCH_CONSTRAINTS: dict[str, Any] = {
 }
 K_CONSTRAINT = {"n_neighbors": [Interval(Integral, 1, None, closed="left"), None]}
 RADIUS_CONSTRAINT = {"radius": [Interval(Real, 0, None, closed="both"), None]}
-NO_TARGET = "no_validation"
 
 
 def rows_of(source: Any) -> Any:
@@ -93,7 +94,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         options: dict[str, Any] = {"multi_output": True} if has_target else {}
         finite = "allow-nan" if self.metric == "nan_euclidean" else True
         X = rows_of(X) if reset else X
-        return validate_data(
+        return validated(
             self, X, y, reset=reset, accept_sparse="csr", ensure_all_finite=finite, **options
         )
 
@@ -160,11 +161,20 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         self.effective_metric_, self.effective_metric_params_ = metric, params
         self.n_samples_fit_: int = X.shape[0]
 
-    def _add_rows(self, X: Any) -> None:
+    @contextmanager
+    def _adding_rows(self, X: Any) -> Iterator[Self]:
+        """A copy with more rows, for the caller to add their targets to. It then becomes this one.
+
+        An interrupt thus never leaves a row without its target.
+        """
         if self.effective_metric_ == "precomputed":
             raise ValueError("partial_fit cannot add rows under the precomputed metric")
-        self._search.add(X)
-        self.n_samples_fit_ += X.shape[0]
+        grown = copy.copy(self)
+        grown._search = copy.copy(self._search)
+        grown._search.add(X)
+        grown.n_samples_fit_ += X.shape[0]
+        yield grown
+        self.__dict__ = grown.__dict__
 
     def _index(self, X: Any) -> Index:
         index: Index = self._search

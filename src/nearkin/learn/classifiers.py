@@ -1,5 +1,6 @@
 """Classification by the k nearest rows, or by those within a radius."""
 
+import copy
 import warnings
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -163,10 +164,11 @@ class KNeighborsClassifier(KNeighborsVoter):
             raise ValueError(f"y has {len(columns)} outputs, but had {len(self._labels)} before")
         for labels, column in zip(self._labels, columns, strict=True):
             labels.check_like(column)
-        self._add_rows(X)
-        for labels, column in zip(self._labels, columns, strict=True):
-            labels.append(column)
-        self._declare(classes)
+        with self._adding_rows(X) as grown:
+            grown._labels = list(map(copy.copy, self._labels))
+            for labels, column in zip(grown._labels, columns, strict=True):
+                labels.append(column)
+            grown._declare(classes)
         return self
 
 

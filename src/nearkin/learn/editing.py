@@ -15,7 +15,7 @@ from nearkin.learn import vote
 from nearkin.learn.base import SEARCH_CONSTRAINTS, NeighborsBase
 from nearkin.learn.targets import Labels, label_columns
 from nearkin.search import metrics, rulers
-from nearkin.search.checks import Array, is_sparse
+from nearkin.search.checks import Array, as_numbers, is_sparse
 from nearkin.search.index import Index
 from nearkin.search.metrics import Metric
 
@@ -197,8 +197,9 @@ class Condenser(_Sampler):
         return is_kept
 
     def _hart(self, X: Any, codes: Array) -> Array:
-        metric = metrics.resolve(*self._effective_metric(), X.shape[1])
-        X, nearest = metric.check(X, "X", None), _NearestKept(len(codes))
+        rows, nearest = as_numbers(X, "X", allow_nan=True), _NearestKept(len(codes))
+        metric = metrics.resolve_for(X, rows, *self._effective_metric())
+        metric.check_values(rows, "X")
         is_kept, added = np.arange(len(codes)) == 0, np.zeros(1, np.intp)
         while len(added):
             # Rows before those that the last sweep added have not been measured against them.
@@ -209,7 +210,7 @@ class Condenser(_Sampler):
             while len(block := others[start : start + size]):
                 if index is not None:
                     nearest.ask(X, block, index, added)
-                if len(more := _sweep(metric, X, codes, block, nearest)):
+                if len(more := _sweep(metric, rows, codes, block, nearest)):
                     added = np.append(added, more)
                     if index is None or len(added) <= _MOST_REINDEXED:
                         index = self._new_index(X[added])

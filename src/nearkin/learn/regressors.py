@@ -1,5 +1,6 @@
 """Regression by the k nearest rows, or by those within a radius."""
 
+import copy
 from typing import Any, ClassVar, Self
 
 from sklearn.base import RegressorMixin
@@ -85,8 +86,9 @@ class KNeighborsRegressor(KNeighborsAverager):
             return self.fit(X, y)
         X, y = self._validated(X, y)
         table = self._targets.check_like(y)
-        self._add_rows(X)
-        self._targets.append(table, y.dtype)
+        with self._adding_rows(X) as grown:
+            grown._targets = copy.copy(self._targets)
+            grown._targets.append(table, y.dtype)
         return self
 
 

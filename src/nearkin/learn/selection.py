@@ -8,16 +8,16 @@ from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from nearkin.estimating import validated
 from nearkin.kernels.learning import Targets
-from nearkin.learn import vote
 from nearkin.learn.auto.judging import Judge
 from nearkin.learn.auto.scaling import SCALES, Scaling
-from nearkin.learn.metric_learning import Lesson, others_nearest
+from nearkin.learn.auto.ties import TiedIndex
+from nearkin.learn.metric_learning import Lesson
 from nearkin.learn.targets import Labels, label_columns
 from nearkin.search.checks import Array
-from nearkin.search.index import Index
 
 _MOST_ROWS, _MOST_ANCHORS = 20_000, 2500
 _MOST_TRIED_SINGLY = 40
@@ -87,7 +87,7 @@ class NeighborsFeatureSelector(SelectorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the columns, for the class labels ``y``."""
         self._validate_params()
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        X, y = validated(self, X, y, dtype=np.float64, ensure_min_samples=2)
         random = check_random_state(self.random_state)
         rows = random.permutation(len(X))[:_MOST_ROWS]
         labels = Labels(label_columns(y)[0][rows, 0])
@@ -109,10 +109,9 @@ class NeighborsFeatureSelector(SelectorMixin, BaseEstimator):
     def _choose(self, points: Array, judge: Judge, ranking: list[int]) -> list[int]:
         def losses(columns: list[int]) -> Array:
             chosen, k = points[:, sorted(columns)], min(self.n_neighbors, len(points) - 1)
-            found = others_nearest(
-                Index(chosen, self.metric, n_jobs=self.n_jobs), chosen, judge.anchors, k
-            )
-            return judge.row_losses(vote.nearest_ballots(*found, "distance"))
+            index = TiedIndex(chosen, judge.targets, self.metric, self.n_jobs)
+            found = index.rings(chosen[judge.anchors], k, judge.anchors)
+            return judge.row_losses(found, found.ballots("distance"))
 
         sizes = np.unique(np.geomspace(1, len(ranking), _MOST_TRIED_SINGLY).round().astype(int))
         by_size = [losses(ranking[:size]) for size in sizes]

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from nearkin.kernels import votes
-from nearkin.kernels.votes import Ballots
+from nearkin.kernels.votes import Ballots, Mixtures
 from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import split
@@ -127,6 +127,24 @@ def _check_weighty(ballots: Ballots, is_undecided: Array) -> None:
         raise ValueError(ALL_ZERO)
 
 
+def _check_decided(ballots: Ballots, class_weights: Array, winners: Array) -> None:
+    if not class_weights.all() and (winners < 0).any():
+        raise ValueError(
+            "class_weight is 0 for all the neighbours of some query; use a small weight instead"
+        )
+    if len(ballots.weights):
+        _check_weighty(ballots, winners < 0)
+
+
+def elect_mixed(ballots: Ballots, voters: Mixtures, class_weights: Array) -> Election:
+    """``elect`` with scores, where each of the ballots' rows is a mixture of classes."""
+    winners = np.empty(count(ballots), np.int64)
+    tally = np.zeros((len(winners), len(class_weights)))
+    votes.elect_mixed(ballots, voters, class_weights, tally, winners)
+    _check_decided(ballots, class_weights, winners)
+    return Election(winners, tally)
+
+
 def elect(
     ballots: Ballots,
     labels: Array,
@@ -138,12 +156,7 @@ def elect(
     winners = np.empty(count(ballots), np.int64)
     tally = np.zeros((len(winners) if scores else 1, len(class_weights)))
     votes.elect(ballots, labels, class_weights, ties == "nearest", tally, winners)
-    if not class_weights.all() and (winners < 0).any():
-        raise ValueError(
-            "class_weight is 0 for all the neighbours of some query; use a small weight instead"
-        )
-    if len(ballots.weights):
-        _check_weighty(ballots, winners < 0)
+    _check_decided(ballots, class_weights, winners)
     if scores and ties == "nearest":
         # The least nudge makes the winner of a tie the most probable class too.
         tied = np.flatnonzero(tally.argmax(axis=1) != winners)

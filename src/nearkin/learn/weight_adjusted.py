@@ -8,8 +8,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from nearkin.estimating import validated
 from nearkin.kernels.learning import count_supported
 from nearkin.learn.classifiers import KNeighborsClassifier
 from nearkin.learn.metric_learning import others_nearest
@@ -178,7 +179,7 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the weights, and index the weighted rows."""
         self._validate_params()
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        X, y = validated(self, X, y, accept_sparse="csr", dtype=np.float64)
         labels, is_sparse = Labels(label_columns(y)[0][:, 0]), sparse.issparse(X)
         self.metric_ = (
             self.metric if self.metric != "auto" else "cosine" if is_sparse else "euclidean"
@@ -247,7 +248,7 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
     def _points(self, X: Any) -> Matrix:
         check_is_fitted(self)
         return _weighted(
-            validate_data(self, X, accept_sparse="csr", reset=False), self.feature_weights_
+            validated(self, X, accept_sparse="csr", reset=False), self.feature_weights_
         )
 
     def predict(self, X: Any) -> Array:

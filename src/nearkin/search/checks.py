@@ -2,12 +2,15 @@
 
 import math
 import sys
+from functools import cache
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nearkin import forks
+from nearkin.limits import free_memory
 from nearkin.search import threads
 
 Array: TypeAlias = NDArray[Any]
@@ -19,7 +22,7 @@ MOST_SPARSE_COLUMNS = 2**28
 _CHECKED_AT_ONCE = 1 << 19
 _MOST_SUMMED = 32
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
-_ALWAYS_FITS = 1 << 28
+_ALWAYS_FITS = 1 << 26
 
 
 def is_sparse(data: Any) -> bool:
@@ -136,6 +139,44 @@ def is_pandas_frame(data: Any) -> bool:
     return type(data) is getattr(sys.modules.get("pandas"), "DataFrame", None)
 
 
+def check_unmasked(data: Any, name: str) -> None:
+    """Refuse masked values, which NumPy would turn into whatever lies under the mask."""
+    masked = sys.modules.get("numpy.ma")
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if masked and isinstance(first, masked.MaskedArray):
+        mask = masked.getmaskarray(masked.asarray(data))
+        if mask.any():
+            where = _cell(mask.reshape(len(np.atleast_1d(mask)), -1), int(mask.argmax()))
+            raise ValueError(f"{name} has a masked value {where}")
+
+
+@cache
+def _may_hold_large_integers(dtype: Any) -> bool:
+    return not str(dtype).lower().startswith(("float", "double", "bool", "int8", "uint8"))
+
+
+def check_unrounded(data: Any, rows: Matrix, name: str) -> None:
+    """Refuse integers that were changed, or would be, on the way from ``data`` to float ``rows``.
+
+    Rows that differ only in such integers would be at a distance of 0.
+    """
+    if is_sparse(data):
+        if data.dtype.kind in "iu":
+            _as_floats((compressed := data.tocsr()).data, name, compressed)
+        return
+    dtypes = [data.dtype] if isinstance(data, np.ndarray) else getattr(data, "dtypes", [object])
+    if not rows.size or not any(map(_may_hold_large_integers, set(dtypes))):
+        return
+    if np.fmin.reduce(rows, axis=None) > -(2**53) and np.fmax.reduce(rows, axis=None) < 2**53:
+        return
+    with forks.postponed:
+        import narwhals.stable.v2 as nw
+
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    cells = np.array(frame.rows() if isinstance(frame, nw.DataFrame) else data, object)
+    _objects_as_floats(np.where(np.abs(rows) >= 2**53, cells, 0), name)
+
+
 def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool = False) -> Matrix:
     """``as_matrix``, but for checking that dense values are finite."""
     if is_sparse(data):
@@ -147,9 +188,11 @@ def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool =
     _check_shape(values.shape, name, width, MOST_DENSE_COLUMNS)
     if values.dtype.kind in "US" and not isinstance(data, np.ndarray):
         values = np.asarray(data, dtype=object)  # to blame the word, not the numbers around it
-    if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
-        raise ValueError(f"{name} has a masked value {_cell(values, int(np.argmax(data.mask)))}")
-    return _as_floats(values, name)
+    check_unmasked(data, name)
+    floats = _as_floats(values, name)
+    if values.dtype.kind == "f" and values is not data:
+        check_unrounded(data, floats, name)
+    return floats
 
 
 def as_matrix(
@@ -170,6 +213,7 @@ def check_count(value: Any, name: str) -> int:
 
 def as_radii(radius: Any, name: str, queries: int, allow_negative: bool = False) -> Array:
     """One float64 for all queries, or one each."""
+    check_unmasked(radius, name)
     radii = np.asarray(radius)
     if radii.dtype.kind not in "iuf" or radii.ndim > 1 or radii.size not in (1, queries):
         raise ValueError(f"{name} must be a number, or one for each of the {queries} queries")
@@ -177,17 +221,6 @@ def as_radii(radius: Any, name: str, queries: int, allow_negative: bool = False)
     if not (radii >= (-np.inf if allow_negative else 0)).all():
         raise ValueError(f"{name} must not be negative or NaN")
     return radii
-
-
-def free_memory() -> int:
-    import psutil
-
-    free = psutil.virtual_memory().available
-    if hasattr(psutil, "RLIMIT_AS"):
-        process = psutil.Process()
-        if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            free = min(free, cap - process.memory_info().vms)
-    return free
 
 
 def check_fits(size: int, what: str, advice: str) -> None:

@@ -1,13 +1,13 @@
 """``Index``: exact nearest-neighbour and radius search."""
 
 import math
-import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from nearkin.forks import LockPerProcess
 from nearkin.kernels.sorting import Pairs
 from nearkin.search import collectors, metrics
 from nearkin.search.checks import (
@@ -90,7 +90,7 @@ class Index:
             raise ValueError("X has no rows")
         self.n_features: int = rows.shape[1]
         self._is_sparse = is_sparse(rows)
-        self._metric = resolved = metrics.resolve(metric, metric_params, self.n_features)
+        self._metric = resolved = metrics.resolve_for(X, rows, metric, metric_params)
         settings = Settings(resolved, algorithm, leaf_size, n_jobs)
         is_own = self._is_sparse or not first_tree(settings, rows)  # a tree makes its own copy
         if not is_own:
@@ -106,7 +106,7 @@ class Index:
                 raise ValueError(f"Precomputed matrix must be square; X has shape {rows.shape}")
             self._matrix, rows = rows, np.arange(len(rows), dtype=np.float64)[:, None]
         self._state = State(settings).with_rows(rows, is_own)
-        self._changing = threading.Lock()
+        self._changing = LockPerProcess()
 
     def __len__(self) -> int:
         return self._state.live
@@ -114,11 +114,8 @@ class Index:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} x {self.n_features}, {self._metric.name}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_changing"}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _state=state["_state"].detached(), _changing=threading.Lock())
+        vars(self).update(state, _state=state["_state"].detached(), _changing=LockPerProcess())
 
     @property
     def algorithm_(self) -> str:
@@ -248,7 +245,7 @@ class Index:
         if self._matrix is not None:
             raise ValueError("rows cannot be added under the precomputed metric")
         rows = self._like_stored(X, "X")
-        with self._changing:
+        with self._changing():
             before = self._state
             if before.live + rows.shape[0] > MOST_ROWS:
                 raise ValueError(f"X would take the index past its limit of {MOST_ROWS} rows")
@@ -263,7 +260,7 @@ class Index:
             return
         if numbers.dtype.kind not in "iu" or numbers.ndim > 1:
             raise ValueError("rows must be a row number or a list of them")
-        with self._changing:
+        with self._changing():
             self._state = self._state.without(np.unique(numbers).astype(np.int64))
 
     def prepare(self, filter: str | None = None) -> "Index":
@@ -277,7 +274,7 @@ class Index:
         """
         if filter is not None and filter not in FILTERS:
             raise ValueError(f"filter must be one of {', '.join(FILTERS)}; got {filter!r}")
-        with self._changing:
+        with self._changing():
             state = self._state
             if filter is not None:
                 state = state.rebuilt(replace(state.settings, algorithm="brute", filter=filter))
@@ -342,9 +339,9 @@ def _requests(
 ) -> Iterator[tuple[Segment, Engine, Request]]:
     count, settings = queries.shape[0], state.settings
     for segment in state.segments if count else ():
-        skips = NO_INT64 if own_numbers is None else segment.find(own_numbers, state.version)
+        skips = NO_INT64 if own_numbers is None else segment.find(own_numbers)
         request = Request(
-            queries, k, radii, settings.n_jobs, skips, segment.removed_at, state.version
+            queries, k, radii, settings.n_jobs, skips, segment.removed_at, segment.removed
         )
         yield segment, segment.choice.engine_for(settings, request, count), request
 

@@ -1,7 +1,7 @@
 """Metric names and parameters, resolved to an exact function and a filter space."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import lru_cache
 from numbers import Real
@@ -14,6 +14,7 @@ from nearkin.kernels.metrics import BOOLEAN, TINY
 from nearkin.kernels.sparse import SPARSE_FORMULAS
 from nearkin.search import spaces
 from nearkin.search.checks import Array, Matrix, as_matrix, is_sparse
+from nearkin.search.row_types import for_given_rows
 from nearkin.search.spaces import ROUNDING, Space
 
 ALIASES = {
@@ -153,7 +154,9 @@ def resolve(metric: Any, params: dict[str, Any], width: int) -> Metric:
         if not callable(metric):
             raise ValueError("the pyfunc metric needs func, a callable")
     if callable(metric):
-        return Metric("callable", "callable", function=metric, keywords=dict(params))
+        # Arrays are copied as the rows are: a later change to one must not change an answer.
+        own = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in params.items()}
+        return Metric("callable", "callable", function=metric, keywords=own)
     if not isinstance(metric, str) or metric not in NAMES:
         close = get_close_matches(str(metric).lower(), NAMES, n=1)
         advice = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(NAMES)}"
@@ -167,6 +170,15 @@ def resolve(metric: Any, params: dict[str, Any], width: int) -> Metric:
     if name in BOOLEAN:
         return Metric(name, "boolean", np.array([float(BOOLEAN.index(name))]))
     return _plain(name, width)
+
+
+def resolve_for(given: Any, rows: Matrix, metric: Any, params: dict[str, Any]) -> Metric:
+    """``resolve`` for ``rows``, which were made from the caller's ``given`` ones."""
+    resolved = resolve(metric, params, rows.shape[1])
+    if resolved.function is None or not rows.shape[0]:
+        return resolved
+    function = for_given_rows(resolved.function, resolved.keywords, given, rows[:1])
+    return replace(resolved, function=function)
 
 
 @lru_cache(maxsize=64)

@@ -34,7 +34,7 @@ def pairwise_distances(
     """
     n_jobs = threads.check_n_jobs(n_jobs)
     queries = as_matrix(X, "X", None, metric == "nan_euclidean", n_jobs)
-    resolved = metrics.resolve(metric, metric_params, queries.shape[1])
+    resolved = metrics.resolve_for(X, queries, metric, metric_params)
     resolved.check_values(queries, "X")
     if resolved.name == "precomputed":
         return queries.astype(np.float64)
@@ -97,7 +97,13 @@ def distance(x: Any, y: Any, metric: Any = "euclidean", **metric_params: Any) ->
             or (is_sparse(row) and row.shape[-1] != table.shape[1])
         ):
             raise ValueError(f"{name} must be one row of numbers; for many, use pairwise_distances")
-        pair.append(as_matrix(table, name, allow_nan=metric == "nan_euclidean"))
+        as_matrix(
+            table if hasattr(row, "shape") else [row] if np.ndim(row) == 1 else row,
+            name,
+            None,
+            metric == "nan_euclidean",
+        )
+        pair.append(table)
     if pair[0].shape != pair[1].shape:
         raise ValueError(f"x has {pair[0].shape[1]} values, but y has {pair[1].shape[1]}")
     return float(pairwise_distances(pair[0], pair[1], metric, **metric_params)[0, 0])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted
 
+from nearkin import forks
 from nearkin.kernels import callables, estimates
 from nearkin.kernels.machine.compiler import Kernel
 from nearkin.kernels.metrics import dense_measure
@@ -48,21 +49,18 @@ def _address(measure: Kernel) -> int:
     return measure.address(ruler, _NO_ROWS, Asking(0, 0, 0), NO_INT64, NO_FLOATS)
 
 
-class _ByIdentity(tuple[Any, ...]):
-    """Arguments, arrays among them, as a cache key."""
-
-    __slots__ = ()
-
-    def __hash__(self) -> int:
-        return hash(tuple(map(id, self)))
-
-    def __eq__(self, other: Any) -> bool:
-        return list(map(id, self)) == list(map(id, other))
+_jitted_measures: dict[Any, Kernel] = {}
 
 
-@cache
-def _compiled(function: Callable[..., float], extra: _ByIdentity, dtype: type) -> Kernel:
-    return callables.compiled_measure(function, tuple(extra), dtype)
+def _compiled(function: Callable[..., float], extra: tuple[Any, ...], dtype: type) -> Kernel:
+    """The extra arguments become constants of the machine code, so their values key it."""
+    with forks.postponed:
+        from joblib import hash as hash_of
+
+    key = (function, hash_of(extra), dtype)
+    if key not in _jitted_measures:
+        _jitted_measures[key] = callables.compiled_measure(function, extra, dtype)
+    return _jitted_measures[key]
 
 
 def is_interpreted(metric: Metric, sparse: bool = False) -> bool:
@@ -76,7 +74,7 @@ def _measure(metric: Metric, dtype: type, sparse: bool) -> Kernel:
         return callables.python_measure
     arguments = inspect.signature(metric.function).bind(None, None, **metric.keywords)
     arguments.apply_defaults()
-    return _compiled(metric.function, _ByIdentity(arguments.args[2:]), dtype)
+    return _compiled(metric.function, arguments.args[2:], dtype)
 
 
 def has_estimate(metric: Metric, width: int) -> bool:

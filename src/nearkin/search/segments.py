@@ -1,7 +1,6 @@
 """An index's state: immutable segments, merged as in a binary counter so that adding is cheap."""
 
 import sys
-import threading
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,25 +27,16 @@ class Choice:
         self.engine = engine
         self.asked = 0.0
         self.next_review = 1.0 if planner.is_open(settings, engine) else np.inf
-        self._turn = threading.Lock()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_turn"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _turn=threading.Lock())
 
     def engine_for(self, settings: Settings, request: Request, count: float) -> Engine:
         self.asked += count
-        # While one thread prepares, the others keep using the engine that is there.
-        if self.asked >= self.next_review and self._turn.acquire(blocking=False):
-            try:
-                if planner.is_open(settings, self.engine):
-                    self.engine = planner.review(settings, self.engine, Demand(self.asked, request))
-                is_open = planner.is_open(settings, self.engine)
-                self.next_review = self.asked * _REVIEW_GROWTH if is_open else np.inf
-            finally:
-                self._turn.release()
+        if self.asked >= self.next_review:
+            # Put off first, so that other threads use the engine that is there while this prepares.
+            self.next_review = self.asked * _REVIEW_GROWTH
+            if planner.is_open(settings, self.engine):
+                self.engine = planner.review(settings, self.engine, Demand(self.asked, request))
+            if not planner.is_open(settings, self.engine):
+                self.next_review = np.inf
         return self.engine
 
 
@@ -54,8 +44,8 @@ class Choice:
 class Segment:
     """Rows with ascending numbers.
 
-    ``removed_at`` is shared with later states, which mark rows in it with their own, higher
-    versions. A state ignores those marks, so removing a row copies nothing.
+    Removing a row marks it in ``removed_at`` with the segment's new count of removed rows. Later
+    states share that array, and a segment ignores marks above its own count, so nothing is copied.
     """
 
     choice: Choice
@@ -63,6 +53,8 @@ class Segment:
     numbers: Array | None = None  # None when they count up from ``first``
     removed_at: Array = field(default_factory=lambda: NO_INT64)
     removed: int = 0
+    # Shared like the marks: the rows of the latest removal, which may have been interrupted.
+    last_marked: list[Array] = field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -79,7 +71,7 @@ class Segment:
         elif self.first:
             np.add(rows, self.first, out=rows, where=rows >= 0)
 
-    def find(self, numbers: Array, version: int) -> Array:
+    def find(self, numbers: Array) -> Array:
         """The engine's row for each number, or -1."""
         if self.numbers is None:
             rows = np.clip(numbers - self.first, 0, self.size - 1)
@@ -88,17 +80,33 @@ class Segment:
             rows = np.minimum(np.searchsorted(self.numbers, numbers), self.size - 1)
             is_here = self.numbers[rows] == numbers
         if self.removed:
-            is_here &= self.removed_at[rows] > version
+            is_here &= self.removed_at[rows] > self.removed
         return np.where(is_here, rows, -1)
 
-    def contents(self, version: int) -> tuple[Matrix, Array]:
+    def contents(self) -> tuple[Matrix, Array]:
         """The live rows and their numbers."""
         rows = self.choice.engine.rows()
         numbers = self.first + np.arange(self.size) if self.numbers is None else self.numbers
         if not self.removed:
             return rows, numbers
-        kept = np.flatnonzero(self.removed_at > version)
+        kept = np.flatnonzero(self.removed_at > self.removed)
         return rows[kept], numbers[kept]
+
+    def without(self, rows: Array) -> "Segment":
+        """This segment with some of its engine's live rows marked as removed."""
+        marks, last = self.removed_at, self.last_marked
+        if not self.removed:
+            marks, last = np.full(self.size, _NEVER), []
+        for earlier in last:  # marks that no state took up must not count in the new one
+            marks[earlier[marks[earlier] > self.removed]] = _NEVER
+        last[:] = [rows]
+        marks[rows] = removed = self.removed + len(rows)
+        return replace(self, removed_at=marks, removed=removed, last_marked=last)
+
+    def detached(self) -> "Segment":
+        """This segment with marks of its own."""
+        marks = np.where(self.removed_at <= self.removed, self.removed_at, _NEVER)
+        return replace(self, removed_at=marks, last_marked=[])
 
 
 def _join(pieces: list[tuple[Matrix, Array]]) -> tuple[Matrix, Array]:
@@ -121,7 +129,6 @@ class State:
     segments: tuple[Segment, ...] = ()
     next_number: int = 0
     live: int = 0
-    version: int = 0
 
     def lookup(self, query: Array, k: int) -> tuple[Array, Array] | None:
         """One finite query by the engines' short paths, if they all have one."""
@@ -138,7 +145,7 @@ class State:
         return best and (best.keys, best.items)
 
     def contents(self) -> tuple[Matrix, Array]:
-        return _join([segment.contents(self.version) for segment in self.segments])
+        return _join([segment.contents() for segment in self.segments])
 
     def with_rows(self, rows: Matrix, is_own: bool = False) -> "State":
         count, kept = rows.shape[0], list(self.segments)
@@ -146,40 +153,32 @@ class State:
         pieces, size = list[tuple[Matrix, Array]](), count
         while kept and kept[-1].live < _SIZE_RATIO * size:
             size += kept[-1].live
-            pieces.insert(0, kept.pop().contents(self.version))
+            pieces.insert(0, kept.pop().contents())
         if pieces:
             joined = _join([*pieces, (rows, np.arange(numbers.start, numbers.stop))])
             kept.append(_segment(self.settings, *joined, is_own=True))
         else:
             kept.append(_segment(self.settings, rows, numbers, is_own))
-        return State(self.settings, tuple(kept), numbers.stop, self.live + count, self.version)
+        return State(self.settings, tuple(kept), numbers.stop, self.live + count)
 
     def without(self, numbers: Array) -> "State":
         """Remove rows, given by distinct numbers."""
-        found = [segment.find(numbers, self.version) for segment in self.segments]
+        found = [segment.find(numbers) for segment in self.segments]
         is_known = np.any([np.zeros(len(numbers), bool), *(rows >= 0 for rows in found)], axis=0)
         if not is_known.all():
             raise ValueError(f"rows: there is no row {numbers[is_known.argmin()]} in the index")
-        kept, marks = [], []
+        kept = []
         for segment, rows in zip(self.segments, (rows[rows >= 0] for rows in found), strict=True):
             removed = segment.removed + len(rows)
             if not len(rows):
                 kept.append(segment)
             elif removed <= _MOST_REMOVED_SHARE * segment.size:
-                removed_at = (
-                    segment.removed_at if segment.removed else np.full(segment.size, _NEVER)
-                )
-                kept.append(replace(segment, removed_at=removed_at, removed=removed))
-                marks.append((removed_at, rows))
+                kept.append(segment.without(rows))
             elif removed < segment.size:
-                values, known = segment.contents(self.version)
+                values, known = segment.contents()
                 stay = np.flatnonzero(~np.isin(known, numbers))
                 kept.append(_segment(self.settings, values[stay], known[stay], is_own=True))
-        # Marked last, so that a failed rebuild leaves nothing behind.
-        for removed_at, rows in marks:
-            removed_at[rows] = self.version + 1
-        live = self.live - len(numbers)
-        return State(self.settings, tuple(kept), self.next_number, live, self.version + 1)
+        return State(self.settings, tuple(kept), self.next_number, self.live - len(numbers))
 
     def rebuilt(self, settings: Settings) -> "State":
         """The same rows as one segment, under new settings."""
@@ -188,9 +187,4 @@ class State:
 
     def detached(self) -> "State":
         """A state that shares no removal marks with this one."""
-
-        def detach(segment: Segment) -> Segment:
-            marks = np.where(segment.removed_at <= self.version, segment.removed_at, _NEVER)
-            return replace(segment, removed_at=marks)
-
-        return replace(self, segments=tuple(map(detach, self.segments)))
+        return replace(self, segments=tuple(segment.detached() for segment in self.segments))

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nearkin import limits
 from nearkin.kernels.waiting import HAS_WAITED, IS_OVER, linger
 
 # A long task is a generator that yields about every 100 ms, so that it can be stopped.
@@ -20,10 +21,10 @@ Task = Callable[[], Iterator[None] | None]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Waking a thread costs about as much as this many processor cycles of work.
-CYCLES_PER_THREAD = 250_000
+# Waking a thread and handing it a task costs about this many cycles, one thread after another.
+CYCLES_PER_THREAD = 125_000
 _MOST_THREADS = 1024
-_NAP = 1e-4  # seconds
+_SHORTEST_NAP, _LONGEST_NAP = 1e-4, 0.02  # seconds
 
 
 class _Crew:
@@ -60,17 +61,8 @@ class _Crew:
 _crew = cache(_Crew)
 
 
-@cache
-def _usable_cores() -> int:
-    # joblib knows about affinity and container quotas, but is slow to import.
-    from joblib import cpu_count
-
-    return int(cpu_count())
-
-
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_crew.cache_clear)
-    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
 
 
 def check_n_jobs(n_jobs: Any) -> int | None:
@@ -80,20 +72,19 @@ def check_n_jobs(n_jobs: Any) -> int | None:
 
 
 def thread_count(n_jobs: int | None, cycles: float = float("inf")) -> int:
-    """The threads to use for about this much work. Negative ``n_jobs`` count back, as in joblib."""
-    if cycles < 2 * CYCLES_PER_THREAD:
+    """The threads to divide this much work among. Negative ``n_jobs`` count back, as in joblib."""
+    # This many make cycles / threads + threads × CYCLES_PER_THREAD smallest.
+    if (repaid := (cycles / CYCLES_PER_THREAD) ** 0.5) < 2:
         return 1
     if n_jobs is None or n_jobs < 0:
-        cores = _usable_cores()
-        if (allowed := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
-            cores = min(cores, int(allowed))
-        n_jobs = cores + 1 + (n_jobs or -1)
-    return max(1, int(min(n_jobs, _MOST_THREADS, cycles / CYCLES_PER_THREAD)))
+        n_jobs = limits.default_threads() + 1 + (n_jobs or -1)
+    return max(1, int(min(n_jobs, _MOST_THREADS, repaid)))
 
 
 def run(tasks: Sequence[Task], threads: int) -> None:
-    """Run the tasks here and on up to ``threads - 1`` helpers. Any error stops them all."""
-    if min(threads, len(tasks)) <= 1:
+    """Run the tasks on up to so many threads, and no more than cores. Any error stops them all."""
+    threads = min(threads, len(tasks))
+    if threads <= 1 or (threads := min(threads, limits.usable_cores())) == 1:
         for task in tasks:
             deque(task() or (), maxlen=0)
         return
@@ -117,7 +108,7 @@ def run(tasks: Sequence[Task], threads: int) -> None:
             progress[0] += 1
 
     try:
-        crew.post(work, min(threads, len(tasks)) - 1)
+        crew.post(work, threads - 1)
         work()
         for _ in tasks:
             seen = int(progress[0])
@@ -134,13 +125,15 @@ def follow_schedule(new_worker: Callable[[], Callable[[], int]], threads: int) -
     """On each thread, call a kernel that follows a shared schedule until that is over."""
 
     def work() -> Iterator[None]:
-        proceed = new_worker()
+        proceed, nap = new_worker(), _SHORTEST_NAP
         while (outcome := proceed()) != IS_OVER:
             if outcome == HAS_WAITED:  # perhaps for a thread that has no core
-                time.sleep(_NAP)
+                time.sleep(nap)
+            nap = min(2 * nap, _LONGEST_NAP) if outcome == HAS_WAITED else _SHORTEST_NAP
             yield
 
-    run([work] * threads, threads)
+    # A thread that could start only after the others have finished would find nothing to do.
+    run([work] * (threads if threads == 1 else min(threads, limits.usable_cores())), threads)
 
 
 def map_threads(

@@ -1,10 +1,10 @@
 """Small experiments on the data, with a few of the queries, for the planner to choose by."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.forks import cached_property
 from nearkin.kernels.encode import SQUARE
 from nearkin.search import collectors
 from nearkin.search.checks import Array

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.search.checks import Array, as_matrix, check_count
+from nearkin.search.pairwise import distance
 
 NO_NODE = -1
 _SAMPLE = 9
@@ -43,13 +44,6 @@ class Search:
     distances: Array
     nodes_visited: int
     steps: list[Step]
-
-
-def _distance(point: Array, query: Array) -> float:
-    gaps = np.abs(point - query)
-    # Squares of huge or tiny gaps would leave the range of floats.
-    unit = 1.0 if 1e-150 < gaps.max() < 1e150 else gaps.max() or 1.0
-    return float(unit * math.sqrt(np.cumsum((gaps / unit) ** 2)[-1]))
 
 
 class TextbookKDTree:
@@ -196,7 +190,7 @@ class TextbookKDTree:
             if near != NO_NODE:
                 visit(int(near))
                 note("backtrack")
-            candidate = (_distance(self.points[node], query), node)
+            candidate = (distance(query, self.points[node]), node)
             if len(best) < k or candidate < best[-1]:
                 insort(best, candidate)
                 del best[k:]

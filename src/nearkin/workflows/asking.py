@@ -80,5 +80,5 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
         "prediction": why.predictions.tolist()[0],
     }
     if isinstance(model, AutoKNNClassifier):
-        result["share"] = float(why.shares[0, why.targets[0] == why.predictions[0]].sum())
-    return {**result, "neighbors": neighbors}
+        result["share"] = float(model.predict_proba(Columns(values)).max())
+    return {**result, "neighbors": neighbors, "tied": int(why.tied[0])}

@@ -99,7 +99,7 @@ def _pieces(
 ) -> Iterator[Piece]:
     from dask import compute
 
-    from nearkin.dask.blocks import aligned
+    from nearkin.dask.blocks import in_step
     from nearkin.dask.sharded import ShardedIndex
 
     frame, table = _read(base)
@@ -125,11 +125,7 @@ def _pieces(
         results = index.within(points, (options.radius or 0) / options.unit, sort_results=True)[0]
     query_ids = [None] * len(results)
     if id_name in asked.columns:
-        query_ids = aligned(
-            _ids(asked, id_name),
-            (index.blocks.sizes if points is None else points.chunks[0]),
-            "ids",
-        )
+        query_ids = in_step(rows if points is None else points, ids=_ids(asked, id_name))[1][0]
     first, ahead = 0, max(len(client.nthreads()), 1)
     for start in range(0, len(results), ahead):  # a few blocks at a time bound the client's memory
         batch = list(zip(results, query_ids, strict=True))[start : start + ahead]

@@ -97,7 +97,7 @@ class Predictions:
         ]
         for rank in range(1, model.n_neighbors_ + 1) if explain else ():
             added += [f"neighbor_{rank}{part}" for part in ("", "_target", "_distance", "_share")]
-        for name in added:
+        for name in added + ["tied_neighbors"] * explain:
             self.names.append(unused_name(name, self.names))
         # The first piece is answered now, so that a mistake in it stops before any output.
         self._answers = chain(
@@ -170,6 +170,7 @@ class Predictions:
                 answers += [
                     part[:, rank].copy() for rank in range(model.n_neighbors_) for part in parts
                 ]
+                answers.append(why.tied)
             elif not self._proba:
                 answers = [model.predict(rows)]
             self.rows += block.stop - block.start

@@ -49,7 +49,7 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
         return []
     why = model.explain(dataset.features.columns.take(tested))
     if dataset.has_classes:
-        misses = (why.shares * (why.targets == why.predictions[:, None])).sum(axis=1)
+        misses = model.predict_proba(dataset.features.columns.take(tested)).max(axis=1)
     positions = [dataset.target, *dataset.features.positions[:_MOST_COLUMNS]]
 
     def cells(row: int) -> list[str]:

@@ -67,6 +67,7 @@ def _learning(dtype: type) -> None:
         nearkin.WeightAdjustedKNNClassifier(),
     ):
         model.fit(rows, labels).predict(rows)
+    nearkin.KNeighborsClassifier().fit(rows, labels).predict(rows)
     wide: Any = np.random.default_rng(0).random((3000, 50)).astype(dtype)
     for table in (rows, wide, csr_array(rows)):
         for clusters in (3, 100, 1100)[: 2 + (table is wide)]:

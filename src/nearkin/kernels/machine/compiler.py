@@ -10,7 +10,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba import types
+from llvmlite.binding import ffi
+from numba import config, types
 from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
 from numba.core.compiler import Compiler, CompileResult
@@ -18,12 +19,16 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
+from nearkin import forks
 from nearkin.kernels.machine import cache as disk
 from nearkin.kernels.machine.arguments import types_of
 from nearkin.kernels.machine.pipeline import PlainLoops
 
 # No fastmath: it would reorder the exact sums. Without the runtime (_nrt) nothing allocates.
 _OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+forks.wait_for(global_compiler_lock)
+forks.wait_for(ffi.lib._lock)
 
 
 def _name_variant(function: Any) -> Any:
@@ -104,7 +109,7 @@ class Kernel:
     def _compiled(self, args: tuple[Any, ...]) -> CompileResult:
         fingerprint = compute_fingerprint(args)
         if fingerprint not in self._by_fingerprint:
-            with global_compiler_lock:
+            with forks.postponed, global_compiler_lock:
                 argument_types = types_of(args, self._function)
                 if argument_types not in self._by_types:
                     self._by_types[argument_types] = self._load_or_compile(argument_types)
@@ -131,9 +136,12 @@ class Kernel:
         )
         is_collecting = gc.isenabled()
         gc.disable()  # which would take a tenth of the time
+        # Kernels have no interpreted form, so they are compiled even under NUMBA_DISABLE_JIT.
+        is_disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
         try:
             dispatcher.compile(argument_types)
         finally:
+            config.DISABLE_JIT = is_disabled
             if is_collecting:
                 gc.enable()
         return dispatcher.overloads[argument_types]

@@ -1,6 +1,7 @@
 """What the Auto estimators share: fitting, tuning the vote, and explaining."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
@@ -17,12 +18,14 @@ from nearkin.learn.auto.columns import Columns, read_columns
 from nearkin.learn.auto.features import TEXT, Encoded, Feature
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.inputs import column_roles, complete_target, refuse_names
-from nearkin.learn.auto.judging import Judge, Neighbors, Vote, smoothed
+from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.scaling import SCALES
+from nearkin.learn.auto.ties import Rings, TiedIndex, row_hashes
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
-from nearkin.learn.replay import replaying
+from nearkin.learn.auto.voting import Outcome, Voters, answered
 from nearkin.search.checks import Array, Matrix
 from nearkin.search.metrics import ALIASES, NAMES
+from nearkin.search.threads import blocks
 
 METRICS = sorted(
     set(NAMES)
@@ -39,14 +42,33 @@ AMOUNT_SCORINGS = (
 )
 
 
-class Explanation(NamedTuple):
-    """The neighbours behind each prediction. All but the first are shaped (queries, k)."""
+_VOTES_AT_ONCE = 1 << 21
 
+
+class _Parts(NamedTuple):
     predictions: Array
     indices: Array  # rows of the training data
     distances: Array  # after scaling and weighting
-    shares: Array  # of the vote; each query's sum to 1
+    shares: Array  # of the vote
     targets: Array
+
+
+class Explanation(_Parts):
+    """The neighbours behind each prediction. All but the first are shaped (queries, k).
+
+    Where more rows tie with the k-th than there are places left, they all vote, and an even sample
+    of them is shown. Each has its own small share, so that query's shares sum to less than 1.
+    """
+
+    tied: Array  # for each query, how many rows are as far as the k-th, that one included
+
+
+def _neutral_order(encoded: Encoded, targets: Array, seed: int) -> Array:
+    """A shuffle of the rows that does not depend on the order in which they came."""
+    hashes = row_hashes(np.column_stack([encoded.numbers, targets, encoded.flags]))
+    if encoded.words is not None:
+        hashes += 3 * row_hashes(encoded.words)
+    return np.argsort(hashes)[np.random.default_rng(seed).permutation(len(hashes))]
 
 
 class AutoKNN(BaseEstimator):
@@ -96,11 +118,11 @@ class AutoKNN(BaseEstimator):
         """Each class weighting to try, with its tuner. The first also chooses the geometry."""
         raise NotImplementedError
 
-    def _new_knn(self, **settings: Any) -> Any:
+    def _voters(self, y: Array, class_weight: Any = None) -> Voters:
         raise NotImplementedError
 
     def _thinned(
-        self, points: Matrix, y: Array, metric: str, settings: dict[str, Any]
+        self, points: Matrix, y: Array, order: Array, metric: str, settings: dict[str, Any]
     ) -> Array | None:
         return None
 
@@ -129,18 +151,19 @@ class AutoKNN(BaseEstimator):
         columns = features.conform(columns, names, roles)
         fitted = [Feature.fit(*column) for column in zip(names, roles, columns, strict=True)]
         encoded = features.encode(fitted, columns)
-        geometry, settings = self._tune(encoded, y)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        order = _neutral_order(encoded, self._voters(y).targets, seed)
+        geometry, settings = self._tune(encoded.take(order), y[order], seed)
         points, kept = geometry.points(encoded), np.arange(len(y))
-        if (thinned := self._thinned(points, y, geometry.metric, settings)) is not None:
+        if (thinned := self._thinned(points, y, order, geometry.metric, settings)) is not None:
             kept, columns, points = thinned, columns.take(thinned), points[thinned]
             # Condensing keeps what 1-NN needs; a larger k would outvote it.
             settings["n_neighbors"] = min(self.n_neighbors or 1, len(kept))
         return self._assemble(fitted, geometry, settings, columns, y[kept], kept, points)
 
-    def _tune(self, encoded: Encoded, y: Array) -> tuple[Geometry, dict[str, Any]]:
+    def _tune(self, encoded: Encoded, y: Array, seed: int) -> tuple[Geometry, dict[str, Any]]:
         metric = ALIASES.get(self.metric or "", self.metric)
         fixed = Fixed(self.scale, metric, self.learn, self.weights, self.n_neighbors)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         tuners = self._tuners(y, Tuner(encoded, y, None, fixed, seed, self.n_jobs))
         if len(y) < 3:
             settings = {
@@ -156,9 +179,8 @@ class AutoKNN(BaseEstimator):
         if len(votes) * len(tuners) > 1:
             judge = first.judge()
             points = geometry.points(encoded)
-            found = found or first.search(
-                points, geometry.metric, judge.anchors, votes, self.n_jobs
-            )
+            if found is None:
+                found = first.search(points, geometry.metric, judge.anchors, votes, self.n_jobs)
             losses = [
                 smoothed(self._losses(points, y, more, judge, found, votes), votes)
                 for more, _ in tuners
@@ -177,26 +199,22 @@ class AutoKNN(BaseEstimator):
         y: Array,
         options: Any,
         judge: Judge,
-        found: Neighbors,
+        found: Rings,
         votes: list[Vote],
     ) -> Array:
         if not callable(self.scoring) and self.scoring in self._own_scorings:
             return judge.losses(found, votes)
-        from sklearn.metrics import check_scoring
+        from sklearn.metrics import get_scorer
 
-        model, queries = self._new_knn(**options).fit(points, y), points[judge.anchors]
-        scorer, truth = check_scoring(model, self.scoring), y[judge.anchors]
-        with warnings.catch_warnings(action="ignore"):  # such as a class that some k never predicts
-            scores = [
-                scorer(
-                    replaying(
-                        model, queries, vote.ballots_by_k(*found, weights)(k), weights, are_own=True
-                    ),
-                    queries,
-                    truth,
-                )
-                for weights, k in votes
-            ]
+        voters, queries, scores = self._voters(y, **options), points[judge.anchors], []
+        if voters.classes is None:  # which were scaled for tuning
+            means = found.votes.shares * (np.abs(y).max() or 1)
+            found = found._replace(votes=found.votes._replace(shares=means))
+        for weights, k in votes:
+            ballots = vote.nearest_ballots(found.distances[:, :k], found.numbers[:, :k], weights)
+            model = answered(queries, voters.outcome(found, ballots), voters.classes)
+            with warnings.catch_warnings(action="ignore"):  # as for a class that is never predicted
+                scores.append(get_scorer(self.scoring)(model, queries, y[judge.anchors]))
         if np.isnan(scores).all():
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every choice")
         return -np.nan_to_num(scores, nan=-1e300)
@@ -214,7 +232,8 @@ class AutoKNN(BaseEstimator):
         """Become the model that these plain parts describe."""
         if points is None:
             points = geometry.points(features.encode(fitted, columns))
-        self.knn_ = self._new_knn(metric=geometry.metric, **settings).fit(points, y)
+        self._targets = self._voters(y, settings.get("class_weight"))
+        self._index = TiedIndex(points, self._targets.targets, geometry.metric, self.n_jobs)
         self.features_, self.geometry_, self.sample_indices_ = fitted, geometry, kept
         self._settings, self._columns, self._y = settings, columns, y
         self.n_features_in_ = len(fitted)
@@ -236,7 +255,7 @@ class AutoKNN(BaseEstimator):
     @property
     def feature_weights_(self) -> Array:
         """How far each column of X moves a typical row, as shares that sum to 1."""
-        check_fitted(self, "knn_")
+        check_fitted(self, "_index")
         encoded = features.encode(
             self.features_, self._columns.take(slice(None, None, len(self._y) // 5000 + 1))
         )
@@ -250,7 +269,7 @@ class AutoKNN(BaseEstimator):
 
     def points(self, X: Any) -> Matrix:
         """Rows as the search sees them: encoded, scaled and weighted."""
-        check_fitted(self, "knn_")
+        check_fitted(self, "_index")
         columns, names = read_columns(X), [feature.name for feature in self.features_]
         if columns.names is not None and self._columns.names is not None and columns.names != names:
             refuse_names(columns.names, names)
@@ -262,29 +281,39 @@ class AutoKNN(BaseEstimator):
         columns = features.conform(columns, names, [feature.role for feature in self.features_])
         return self.geometry_.points(features.encode(self.features_, columns))
 
+    def _rings(self, X: Any) -> Iterator[Rings]:
+        points = self.points(X)
+        classes = 1 if self._targets.classes is None else len(self._targets.classes)
+        for block in blocks(points.shape[0], _VOTES_AT_ONCE // (self.n_neighbors_ + classes)):
+            yield self._index.rings(points[block], self.n_neighbors_)
+
+    def _outcomes(self, X: Any) -> Iterator[Outcome]:
+        for rings in self._rings(X):
+            yield self._targets.outcome(rings, rings.ballots(self.weights_))
+
     def predict(self, X: Any) -> Array:
         """Predict each row of ``X``. Missing values and unseen categories are allowed."""
-        points = self.points(X)
-        return self.knn_.predict(points)
+        return np.concatenate([outcome.predictions for outcome in self._outcomes(X)])
 
     def explain(self, X: Any) -> Explanation:
         """The neighbours behind each prediction, nearest first, with their shares of the vote."""
-        points = self.points(X)
-        distances, rows = self.knn_.kneighbors(points)
-        ballots = vote.nearest_ballots(distances, rows, self.weights_)
-        by_distance = ballots.weights if len(ballots.weights) else np.ones(rows.shape)
-        weights = by_distance * self._row_weights(rows)
-        predictions = replaying(self.knn_, points, ballots, self.weights_).predict(points)
-        return Explanation(
-            predictions,
-            self.sample_indices_[rows],
-            distances,
-            vote.probabilities(weights),
-            self._y[rows],
-        )
-
-    def _row_weights(self, rows: Array) -> Any:
-        return 1.0
+        pieces = []
+        for rings in self._rings(X):
+            ballots = rings.ballots(self.weights_)
+            pieces.append(
+                (
+                    self._targets.outcome(rings, ballots).predictions,
+                    self.sample_indices_[rings.rows],
+                    rings.distances,
+                    self._targets.shares(rings, ballots),
+                    self._y[rings.rows],
+                    rings.sizes[rings.numbers[:, -1]],
+                )
+            )
+        *parts, tied = map(np.concatenate, zip(*pieces, strict=True))
+        explanation = Explanation(*parts)
+        explanation.tied = tied
+        return explanation
 
     def training_rows(self, indices: Any) -> Columns:
         """The values of the training rows that ``explain`` names, column by column."""

@@ -71,8 +71,8 @@ def _from_array(values: Array) -> Array:
 
 
 def _from_series(series: Any) -> Array:
-    if series.dtype == nw.Datetime:
-        series = series.dt.replace_time_zone(None)
+    if series.dtype == nw.Datetime and series.dtype.time_zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if series.dtype in (nw.Categorical, nw.Enum):
         return _from_objects(series.to_list(), are_categories=True)
     return _from_array(series.to_numpy())
@@ -124,4 +124,9 @@ def read_columns(X: Any) -> Columns:
     # A list may mix numbers and text, which NumPy would all make text.
     values = np.array(X, object) if isinstance(X, list | tuple) else X
     values = check_array(values, dtype=None, ensure_all_finite=False, input_name="X")
-    return Columns([_from_array(column) for column in values.T])
+    columns = [_from_array(column) for column in values.T]
+    for column, is_masked in zip(
+        columns, np.ma.getmaskarray(X).T if np.ma.is_masked(X) else (), strict=False
+    ):
+        column[is_masked] = None
+    return Columns(columns)

@@ -8,11 +8,11 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils._param_validation import StrOptions
 
+from nearkin.estimating import check_fitted
 from nearkin.learn.auto.base import CLASS_SCORINGS, AutoKNN
 from nearkin.learn.auto.tuning import Tuner
-from nearkin.learn.classifiers import KNeighborsClassifier
+from nearkin.learn.auto.voting import Voters
 from nearkin.learn.editing import Condenser, unopposed
-from nearkin.learn.regressors import KNeighborsRegressor
 from nearkin.learn.targets import Labels, Values, label_columns
 from nearkin.search.checks import Array, Matrix
 from nearkin.search.index import Index
@@ -22,8 +22,8 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
     """A kNN classifier that chooses its own scaling, feature weights, metric, vote and k.
 
     It takes arrays or data frames with numbers, categories, free text, dates and missing values.
-    Each parameter left at None is chosen by leave-one-out on the training rows. A tied vote goes
-    to the nearest row.
+    Each parameter left at None is chosen by leave-one-out on the training rows. All the rows
+    that tie with the k-th share its place in the vote, and a tied vote goes to the nearest row.
 
     Parameters
     ----------
@@ -93,8 +93,9 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
     _own_scorings = CLASS_SCORINGS
 
     @property
-    def classes_(self) -> Array:
-        return self.knn_.classes_
+    def classes_(self) -> Any:
+        check_fitted(self, "_index")
+        return self._targets.classes
 
     def _check_target(self, y: Array) -> Array:
         return label_columns(check_array(y, dtype=None, ensure_2d=False, input_name="y"))[0][:, 0]
@@ -114,15 +115,16 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
             tuners.append(({"class_weight": option}, tuner))
         return tuners
 
-    def _new_knn(self, **settings: Any) -> KNeighborsClassifier:
-        return KNeighborsClassifier(ties="nearest", n_jobs=self.n_jobs, **settings)
+    def _voters(self, y: Array, class_weight: Any = None) -> Voters:
+        return Voters.of_classes(y, class_weight)
 
     def _thinned(
-        self, points: Matrix, y: Array, metric: str, settings: dict[str, Any]
+        self, points: Matrix, y: Array, order: Array, metric: str, settings: dict[str, Any]
     ) -> Array | None:
         if not self.condense or len(y) < 5:
             return None
         options: dict[str, Any] = {"metric": metric, "n_jobs": self.n_jobs}
+        points, y = points[order], y[order]
         labels, class_weight = Labels(y), settings["class_weight"]
         # Weighted votes need the tuned k to reach the rare rows.
         k = 3 if class_weight is None else min(max(settings["n_neighbors"], 3), len(y) - 1)
@@ -131,15 +133,12 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         )
         # A class that editing would wipe out stays, so that it can still be predicted.
         edited = np.union1d(edited, np.flatnonzero(~np.isin(y, y[edited])))
-        return edited[Condenser(**options).fit(points[edited], y[edited]).sample_indices_]
-
-    def _row_weights(self, rows: Array) -> Array:
-        return self.knn_._class_weights[0][self.knn_._labels[0].codes[rows]]
+        kept = Condenser(**options).fit(points[edited], y[edited]).sample_indices_
+        return np.sort(order[edited[kept]])
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote, in the order of ``classes_``."""
-        points = self.points(X)
-        return self.knn_.predict_proba(points)
+        return np.concatenate([np.asarray(one.probabilities) for one in self._outcomes(X)])
 
 
 class AutoKNNRegressor(RegressorMixin, AutoKNN):
@@ -164,5 +163,5 @@ class AutoKNNRegressor(RegressorMixin, AutoKNN):
         is_absolute = self.scoring == "neg_mean_absolute_error"
         return [({}, replace(base, targets=y / size, is_absolute=is_absolute))]
 
-    def _new_knn(self, **settings: Any) -> KNeighborsRegressor:
-        return KNeighborsRegressor(n_jobs=self.n_jobs, **settings)
+    def _voters(self, y: Array, class_weight: Any = None) -> Voters:
+        return Voters(y)

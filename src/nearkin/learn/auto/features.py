@@ -63,9 +63,8 @@ class Feature:
         if role == CATEGORY:
             counts = Counter(text for text in column if text is not None)
             least = 1 if len(counts) <= MOST_CATEGORIES // 4 else 2
-            return cls(
-                name, role, sorted(c for c, n in counts.most_common(MOST_CATEGORIES) if n >= least)
-            )
+            common = sorted(counts, key=lambda level: (-counts[level], level))[:MOST_CATEGORIES]
+            return cls(name, role, sorted(level for level in common if counts[level] >= least))
         from sklearn.feature_extraction.text import TfidfVectorizer
 
         if not any(map(tokens, column)):

@@ -8,7 +8,7 @@ from sklearn.utils import column_or_1d
 from nearkin.learn.auto import features
 from nearkin.learn.auto.columns import Columns, is_missing
 from nearkin.learn.auto.features import CATEGORY, TEXT
-from nearkin.search.checks import Array
+from nearkin.search.checks import Array, check_unmasked
 
 
 def column_roles(columns: Columns, names: list[str], categorical: Any, text: Any) -> list[str]:
@@ -27,6 +27,7 @@ def column_roles(columns: Columns, names: list[str], categorical: Any, text: Any
 def complete_target(y: Any, estimator: str) -> Array:
     if y is None:
         raise ValueError(f"{estimator} requires y to be passed, but the target y is None")
+    check_unmasked(y, "y")
     given = np.array(y, object) if isinstance(y, list) else np.asarray(y)
     for row, value in enumerate(given.flat if given.dtype == object else ()):
         if is_missing(value):

@@ -1,11 +1,13 @@
 """How good a set of leave-one-out neighbours is, for each way of voting."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.kernels.votes import Ballots
 from nearkin.learn import vote
+from nearkin.learn.auto.ties import Rings
 from nearkin.search.checks import Array
 
 
@@ -14,41 +16,38 @@ class Vote(NamedTuple):
     k: int
 
 
-class Neighbors(NamedTuple):
-    distances: Array
-    rows: Array
-
-
 @dataclass(frozen=True)
 class Judge:
     """Losses on the anchor rows. Lower is better."""
 
-    targets: Array  # of all rows: class codes, or a column of numbers
+    targets: Array  # of all rows: class codes, or amounts
     class_weights: Array | None  # None for regression
     anchors: Array
     importance: Array  # of each anchor; sums to 1
     is_absolute: bool = False
 
-    def row_losses(self, ballots: Any) -> Array:
+    def row_losses(self, found: Rings, ballots: Ballots) -> Array:
         truth = self.targets[self.anchors]
         if self.class_weights is None:
-            errors = (vote.average(ballots, self.targets) - truth)[:, 0]
+            errors = vote.average(ballots, found.votes.shares[:, None])[:, 0] - truth
             return np.abs(errors) if self.is_absolute else errors**2
         # Mistakes alone are too few to compare by. The Brier score sees near misses too.
-        winners, scores = vote.elect(
-            ballots, self.targets, self.class_weights, "nearest", scores=True
-        )
+        winners, scores = vote.elect_mixed(ballots, found.votes, self.class_weights)
         totals = np.einsum("ij->i", scores)
         own = scores[np.arange(len(truth)), truth] / totals
         brier = 1 - 2 * own + np.einsum("ij,ij->i", scores, scores) / totals**2
         return (winners != truth) + brier
 
-    def losses(self, found: Neighbors, votes: list[Vote]) -> Array:
+    def losses(self, found: Rings, votes: list[Vote]) -> Array:
         by_k = {
-            weights: vote.ballots_by_k(*found, weights) for weights in {v.weights for v in votes}
+            weights: vote.ballots_by_k(found.distances, found.numbers, weights)
+            for weights in {v.weights for v in votes}
         }
         return np.array(
-            [(self.row_losses(by_k[weights](k)) * self.importance).sum() for weights, k in votes]
+            [
+                (self.row_losses(found, by_k[weights](k)) * self.importance).sum()
+                for weights, k in votes
+            ]
         )
 
 

@@ -8,7 +8,6 @@ from nearkin.search.checks import Array
 
 SCALES = ("none", "minmax", "zscore", "log", "arctan", "quantile")
 _KNOTS = 65
-_MOST_SORTED = 20_000
 _LARGEST = 1e150  # a value far outside the training range stays finite
 
 
@@ -41,10 +40,10 @@ class Scaling:
     @classmethod
     def fit(cls, name: str, values: Array) -> "Scaling":
         knots, width = np.empty((0, values.shape[1])), values.shape[1]
+        if name not in ("none", "minmax"):
+            values = np.sort(values.T.copy()).T  # so that the rows' order cannot round the sums
         if name == "quantile":
-            sample = np.sort(values[:: len(values) // _MOST_SORTED + 1], axis=0)
-            knots = sample[np.linspace(0, len(sample) - 1, _KNOTS).round().astype(np.intp)]
-            knots[0], knots[-1] = values.min(axis=0), values.max(axis=0)
+            knots = values[np.linspace(0, len(values) - 1, _KNOTS).round().astype(np.intp)]
         shaped = cls(name, np.zeros(width), np.ones(width), knots)._shaped(values)
         low, high = shaped.min(axis=0), shaped.max(axis=0)
         if name == "none":

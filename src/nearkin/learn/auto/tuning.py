@@ -14,12 +14,12 @@ from nearkin.kernels.learning import Targets
 from nearkin.learn import vote
 from nearkin.learn.auto.features import Encoded
 from nearkin.learn.auto.geometry import Geometry
-from nearkin.learn.auto.judging import Judge, Neighbors, Vote, smoothed
+from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.scaling import SCALES
-from nearkin.learn.metric_learning import Lesson, others_nearest
+from nearkin.learn.auto.ties import Rings, TiedIndex, joined
+from nearkin.learn.metric_learning import Lesson
 from nearkin.search import threads
 from nearkin.search.checks import Array, Matrix
-from nearkin.search.index import Index
 
 LEARNED = ("none", "weights", "map")
 _KS = (1, 2, 3, 4, 5, 7, 9, 12, 15, 20, 26, 34, 45, 60, 80, 110)
@@ -90,8 +90,7 @@ class Tuner:
 
     def judge(self, share: float = 1.0) -> Judge:
         most = int(share * min(max(len(self) // 3, _LEAST_ANCHORS), _MOST_ANCHORS))
-        targets = self.targets if self.class_weights is not None else self.targets[:, None]
-        return Judge(targets, self.class_weights, *self._sample(most), self.is_absolute)
+        return Judge(self.targets, self.class_weights, *self._sample(most), self.is_absolute)
 
     def votes(
         self, ks: tuple[int, ...] = _KS, weightings: tuple[str, ...] = _WEIGHTS
@@ -111,15 +110,15 @@ class Tuner:
 
     def search(
         self, points: Matrix, metric: str, anchors: Array, votes: list[Vote], n_jobs: int | None
-    ) -> Neighbors:
-        index = Index(points, metric, n_jobs=n_jobs)
-        return Neighbors(*others_nearest(index, points, anchors, max(k for _, k in votes)))
+    ) -> Rings:
+        index = TiedIndex(points, self.targets, metric, n_jobs)
+        return index.rings(points[anchors], max(k for _, k in votes), anchors)
 
     def _each(self, function: Any, items: list[Any]) -> list[Any]:
         """Trials share out the threads, which scales better than each using them all."""
         cycles = 3000.0 * len(self) * len(items) * (len(self) > _LEAST_THREADED_ROWS)
         workers = threads.thread_count(self.n_jobs, cycles)
-        inner = max(threads.thread_count(self.n_jobs) // max(min(workers, len(items)), 1), 1)
+        inner = max(threads.thread_count(self.n_jobs) // min(workers, len(items)), 1)
         return threads.map_threads(lambda item: function(item, inner), items, workers)
 
     def _screen(self, geometries: list[Geometry]) -> list[float]:
@@ -195,7 +194,7 @@ class Tuner:
             for metric in metrics
         ]
 
-    def _dense_geometry(self) -> tuple[Geometry, Neighbors | None]:
+    def _dense_geometry(self) -> tuple[Geometry, Rings | None]:
         plain, start = self._plain()
         if not (plans := self._plans()):
             return plain, None
@@ -208,7 +207,7 @@ class Tuner:
             else [judge.anchors]
         )
 
-        def attempt(task: tuple[_Plan | None, Array], n_jobs: int) -> tuple[Geometry, Neighbors]:
+        def attempt(task: tuple[_Plan | None, Array], n_jobs: int) -> tuple[Geometry, Rings]:
             plan, tested = task
             geometry = (
                 self._learn(start, plan, np.setdiff1d(rows, tested), n_jobs) if plan else plain
@@ -224,9 +223,7 @@ class Tuner:
         entries = []
         for first in range(0, len(results), len(folds)):
             geometries, pieces = zip(*results[first : first + len(folds)], strict=True)
-            found = Neighbors(
-                *(np.concatenate(part)[np.argsort(tested)] for part in zip(*pieces, strict=True))
-            )
+            found = joined(list(pieces)).take(np.argsort(tested))
             entries.append(
                 (smoothed(judge.losses(found, brief), brief).min(), geometries[0], found)
             )
@@ -254,7 +251,7 @@ class Tuner:
         ]
         return options[int(np.argmin(self._screen(options)))]
 
-    def geometry(self) -> tuple[Geometry, Neighbors | None]:
+    def geometry(self) -> tuple[Geometry, Rings | None]:
         """The best geometry and, if they were found on the way, its neighbours for ``judge()``."""
         most = max(_MOST_TUNED_VALUES // max(self._width, 12), _LEAST_TUNED_ROWS)
         if len(self) > most * 1.2:

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.forks import cached_property
 from nearkin.kernels.collect import Ask, Job, Sink, Source
 from nearkin.kernels.rows import Rows, Ruler
 from nearkin.search.checks import Array, Matrix

@@ -11,10 +11,11 @@ A row too large or too small for these sums gets a base of −∞, and so is alw
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from nearkin.forks import cached_property
 from nearkin.kernels.collect import BOUNDS, MOST_OFFERED, Sink, Source, new_pools
 from nearkin.kernels.rows import Ruler
 from nearkin.kernels.sparse import KeyTerms, Postings, inverted_search

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from nearkin.forks import cached_property
 from nearkin.kernels.collect import BOUNDS, DISTANCES, Job, Sink, Source, new_pools, pool_capacity
 from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
 from nearkin.kernels.machine.vectors import REGISTER_BITS
@@ -32,6 +33,7 @@ _CYCLES_PER_CALL = 200_000_000
 _LEAST_TASK_CYCLES = 5_000_000
 _MOST_UNSCREENED = 48  # of so few rows, too many would be measured anyway
 _POOL_BYTES = 1 << 22  # per task
+_LEAST_PART_PER_K = 16  # rows in a part, for each of the k that it must find
 _PROBE_BYTES = 1 << 20
 _MOST_KEPT_FLOAT_BYTES = 1 << 26  # a larger float32 copy is made a panel at a time instead
 _PANEL_VALUES = 1 << 19
@@ -72,17 +74,21 @@ def encode_cycles(size: int, width: int) -> float:
     return size * (2 * width + 30)
 
 
-_idle_memory: deque[Array] = deque(maxlen=64)
+_idle_memory: deque[Array] = deque(maxlen=16)
 
 
-def _with_memory(run: Callable[[Array, Sink], Iterator[None]], sink: Sink) -> Iterator[None]:
+def _with_memory(
+    run: Callable[[Array, Sink], Iterator[None]], size: int, sink: Sink
+) -> Iterator[None]:
     """Pools touch a page or two per query, and new pages cost more than a small search does."""
     try:
         memory = _idle_memory.pop()
     except IndexError:
-        memory = np.empty(_POOL_BYTES // 8)
+        memory = np.empty(0)
+    memory = memory if len(memory) >= size else np.empty(size)
     yield from run(memory, sink)
-    _idle_memory.append(memory)
+    if memory.nbytes <= _POOL_BYTES:
+        _idle_memory.append(memory)
 
 
 class ScanEngine(Engine):
@@ -115,11 +121,18 @@ class ScanEngine(Engine):
         run = partial(self._run, request, self.job_maker(request, self._source(request, ruler)))
         n_jobs = 1 if is_interpreted(self.metric, is_sparse(self._rows)) else request.n_jobs
         workers = threads.thread_count(n_jobs, max(count, 3) * self.size * self._pair_cycles())
-        # A few queries share out the rows instead.
-        parts = workers if count < 2 * GROUP * workers else 1
+        # A few queries share out the rows instead. Each part of the rows has its own answers to
+        # merge, so there are only as many parts as it takes to give every thread a task.
+        parts = max(round(workers / max(count // (2 * GROUP), 1)), 1)
+        parts = min(parts, self.size // max(_LEAST_PART_PER_K * request.k, 1) + 1)
         shares = threads.shares(count, workers // parts, self._most_queries(request.k), GROUP)
+        room = 2 * (shares[0].stop + 2) * pool_capacity(request.k)
         tasks = [
-            Task(partial(_with_memory, partial(run, share, span)), share.stop - share.start, part)
+            Task(
+                partial(_with_memory, partial(run, share, span), room),
+                share.stop - share.start,
+                part,
+            )
             for part, span in enumerate(threads.shares(self.size, parts, self.size, BYTE_LANES))
             for share in shares
         ]
@@ -154,7 +167,7 @@ class FilteredScanEngine(ScanEngine):
         self.encoder = encoder
         self._places = shuffled_places(self.size)
         self._n_jobs = n_jobs
-        self._kept = self._whole_panel()
+        vars(self)["_kept"] = self._whole_panel()
 
     @cached_property
     def _kept(self) -> Panel | None:

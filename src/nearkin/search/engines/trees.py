@@ -1,10 +1,11 @@
 """The kd-tree and ball tree engines."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from nearkin.forks import cached_property
 from nearkin.kernels.collect import BOUNDS, DISTANCES, SUMS, Sink, Source, new_pools
 from nearkin.kernels.machine.compiler import Kernel
 from nearkin.kernels.rows import Rows, Ruler
@@ -158,7 +159,9 @@ class TreeEngine(Engine):
         if count < _LEAST_SORTED:
             order, shares = np.arange(count, dtype=np.int32), threads.blocks(count, size)
         else:
-            regions = self._regions(points, size // 2 if size < count else size, request.n_jobs)
+            regions = self._regions(
+                points, max(size // 2, 1) if size < count else size, request.n_jobs
+            )
             order, shares = regions.rows, threads.shares(count, pieces, size)
         is_dense = count * _MOST_ROWS_PER_QUERY >= self.size
         has_cells = regions and is_dense and self.shape == "box" and width <= MOST_LISTED_WIDTH

@@ -1,0 +1,63 @@
+"""Locks that a forked child never inherits locked.
+
+A child has only the thread that forked. A lock that any other thread held would stay locked.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+# Held around late imports and compiling, whose own locks belong to Python and to Numba.
+postponed = threading.RLock()
+_awaited: list[Any] = [postponed]
+_held = threading.local()
+
+
+def wait_for(lock: Any) -> None:
+    """Make each fork wait until it can take this re-entrant lock, after those named earlier."""
+    _awaited.append(lock)
+
+
+def _take_all() -> None:
+    _held.locks = []
+    for lock in _awaited:
+        lock.__enter__()
+        _held.locks.append(lock)
+
+
+def _release_all() -> None:
+    for lock in reversed(_held.locks):
+        lock.__exit__(None, None, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+
+
+class LockPerProcess:
+    """Each process, and each pickled copy, gets a lock of its own."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def __call__(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LockPerProcess, ()
+
+
+class cached_property(Generic[Value]):
+    """``functools.cached_property``, without the lock that it takes before Python 3.12."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value

@@ -1,0 +1,162 @@
+"""Finding neighbours so that all the rows that tie with the k-th share its place.
+
+Equal rows are indexed once, so a million rows with ten distinct values cost what ten rows do.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.rings import TIE_TOLERANCE, Copies, Found, Places, gather_rings
+from nearkin.kernels.votes import Ballots, Mixtures
+from nearkin.learn import vote
+from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search.index import Index
+
+_PAIRS_AT_ONCE = 1 << 21
+
+
+def row_hashes(points: Matrix) -> Array:
+    """A number for each row that only its values decide, and that other rows seldom share."""
+    factors = (
+        np.random.default_rng(0).integers(2**63, size=points.shape[1], dtype=np.uint64) * 2 + 1
+    )
+    bits = np.add(points.data if is_sparse(points) else points, 0.0, dtype=float).view(np.uint64)
+    bits ^= bits >> 29
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits ^= bits >> 32
+    if is_sparse(points):
+        bits = type(points)((bits, points.indices, points.indptr), points.shape)
+    return bits @ factors
+
+
+def equal_rows(points: Matrix) -> tuple[Array, Array]:
+    """An order that puts equal rows together, and where each run starts in it and the last ends."""
+    hashes = row_hashes(points)
+    if np.diff(np.sort(hashes)).all():
+        return np.arange(len(hashes)), np.arange(len(hashes) + 1)
+    order = np.argsort(hashes, kind="stable")
+    is_new = np.append(True, np.diff(hashes[order]) != 0)
+    alike = np.flatnonzero(~is_new)
+    is_new[alike] = np.ravel((points[order[alike]] != points[order[alike - 1]]).sum(axis=1)) > 0
+    return order, np.append(np.flatnonzero(is_new), len(order))
+
+
+class Rings(NamedTuple):
+    """Each query's k places, and the rings of equally near rows that hold them."""
+
+    distances: Array  # (queries, k)
+    numbers: Array  # (queries, k): the ring in each place
+    rows: Array  # (queries, k): one of that ring's rows, another for each place
+    sizes: Array  # of each ring
+    votes: Mixtures  # each ring's shares of the classes or, under label 0, its mean amount
+
+    def ballots(self, weights: vote.Weights) -> Ballots:
+        return vote.nearest_ballots(self.distances, self.numbers, weights)
+
+    def take(self, queries: Array) -> "Rings":
+        return self._replace(
+            distances=self.distances[queries],
+            numbers=self.numbers[queries],
+            rows=self.rows[queries],
+        )
+
+
+def joined(parts: list[Rings]) -> Rings:
+    """The rings of several lists of queries, one list after another."""
+    firsts = np.cumsum([0, *(len(part.sizes) for part in parts)])
+    return Rings(
+        np.concatenate([part.distances for part in parts]),
+        np.concatenate([part.numbers + first for part, first in zip(parts, firsts, strict=False)]),
+        np.concatenate([part.rows for part in parts]),
+        np.concatenate([part.sizes for part in parts]),
+        _joined_votes([part.votes for part in parts]),
+    )
+
+
+def _joined_votes(parts: list[Mixtures]) -> Mixtures:
+    if len(parts) == 1:
+        return parts[0]
+    lengths = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
+    _, labels, shares = zip(*parts, strict=True)
+    return Mixtures(np.cumsum(lengths), np.concatenate(labels), np.concatenate(shares))
+
+
+class TiedIndex:
+    """Training rows with their class codes (integers) or amounts (floats)."""
+
+    def __init__(self, points: Matrix, targets: Array, metric: str, n_jobs: int | None) -> None:
+        count, (order, starts) = len(targets), equal_rows(points)
+        are_classes, is_distinct = targets.dtype.kind == "i", len(starts) > count
+        labels = targets.astype(np.int64) if are_classes else np.zeros(count, np.int64)
+        amounts = np.ones(count) if are_classes else np.ascontiguousarray(targets, np.float64)
+        self._label_count, self._point_of = int(labels.max()) + 1, np.empty(count, np.int64)
+        self._point_of[order] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        sums = Mixtures(starts, labels, amounts)
+        if not is_distinct:
+            pairs, which = np.unique(
+                self._point_of * self._label_count + labels, return_inverse=True
+            )
+            ends = pairs.searchsorted(np.arange(len(starts)) * self._label_count)
+            sums = Mixtures(ends, pairs % self._label_count, np.bincount(which, amounts))
+        self._copies = Copies(starts=starts, rows=order, labels=labels, amounts=amounts, sums=sums)
+        self._sizes, self._entries = np.diff(starts), np.diff(sums.starts)
+        self.index = Index(
+            points if is_distinct else points[order[starts[:-1]]], metric, n_jobs=n_jobs
+        )
+
+    def rings(self, queries: Matrix, k: int, own_rows: Array | None = None) -> Rings:
+        """``own_rows`` has, for each query, a training row to leave out or -1."""
+        count = queries.shape[0]
+        if own_rows is None:
+            order, starts = equal_rows(queries)
+            if len(starts) <= count:
+                distinct = np.empty(count, np.int64)
+                distinct[order] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+                return self.rings(queries[order[starts[:-1]]], k).take(distinct)
+        own_rows = np.full(count, -1) if own_rows is None else own_rows.astype(np.int64)
+        places = Places(k, np.empty((count, k)), *np.empty((2, count, k), np.int64))
+        sizes, votes = list[Array](), list[Mixtures]()
+        for found in self._found(queries, k, own_rows):
+            most = len(found.queries) * k
+            room = min(int(self._entries[found.points].sum()), most * self._label_count)
+            rings = Mixtures(np.zeros(most + 1, np.int64), np.empty(room, np.int64), np.empty(room))
+            slots, counts = np.full(self._label_count, -1), np.empty(most, np.int64)
+            made = gather_rings(
+                self._copies, found, slots, places, rings, counts, sum(map(len, sizes))
+            )
+            used = rings.starts[made]
+            sizes.append(counts[:made])
+            votes.append(
+                Mixtures(rings.starts[: made + 1], rings.labels[:used], rings.shares[:used])
+            )
+        return Rings(*places[1:], np.concatenate(sizes), _joined_votes(votes))
+
+    def _found(self, queries: Matrix, k: int, own_rows: Array) -> Iterator[Found]:
+        """One point more than k rows could need shows whether the last ring is whole."""
+        own_points = np.where(own_rows < 0, -1, self._point_of[own_rows])
+        wanted = min(k + 1 + bool((own_rows >= 0).any()), len(self.index))
+        distances, points = self.index.query(queries, wanted)
+        is_open, radii = np.zeros(len(points), bool), distances[:, -1]
+        if wanted < len(self.index):
+            # A ring that reaches the last point matters if it starts among the first k rows.
+            is_last = distances * (1 + TIE_TOLERANCE) >= distances[:, -1:]
+            maybe = np.flatnonzero(is_last[:, -2])
+            sizes = self._sizes[points[maybe]] - (points[maybe] == own_points[maybe, None])
+            is_open[maybe] = (sizes * ~is_last[maybe]).sum(axis=1) < k
+        whole = np.flatnonzero(~is_open)
+        yield Found(
+            distances, points, whole * wanted, (whole + 1) * wanted, whole, own_rows, own_points
+        )
+        radii = radii * (1 + TIE_TOLERANCE)
+        for some in self._batches(queries, radii, np.flatnonzero(is_open)):
+            *pairs, ends = self.index.neighborhoods(queries[some], radii[some], sort_results=True)
+            yield Found(pairs[0], pairs[1], ends[:-1], ends[1:], some, own_rows, own_points)
+
+    def _batches(self, queries: Matrix, radii: Array, chosen: Array) -> list[Array]:
+        """The chosen queries, so few at a time that their pairs take little memory."""
+        if len(chosen) * len(self.index) <= _PAIRS_AT_ONCE:
+            return [chosen] if len(chosen) else []
+        pairs = np.cumsum(self.index.query_radius(queries[chosen], radii[chosen], count_only=True))
+        return np.split(chosen, np.flatnonzero(np.diff(pairs // _PAIRS_AT_ONCE)) + 1)

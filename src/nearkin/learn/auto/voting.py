@@ -1,0 +1,86 @@
+"""The vote of the Auto estimators, from rings of equally near rows."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from nearkin.kernels.votes import Ballots
+from nearkin.learn import vote
+from nearkin.learn.auto.ties import Rings
+from nearkin.learn.targets import Labels
+from nearkin.search.checks import Array
+
+
+class Outcome(NamedTuple):
+    predictions: Array
+    probabilities: Array | None  # for classes
+
+
+@dataclass(frozen=True)
+class Voters:
+    """What the training rows vote for."""
+
+    targets: Array  # class codes, or amounts
+    classes: Array | None = None
+    class_weights: Array | None = None
+
+    @classmethod
+    def of_classes(cls, y: Array, class_weight: Any) -> "Voters":
+        labels = Labels(y)
+        return cls(labels.codes, labels.classes, labels.weights(class_weight))
+
+    def outcome(self, rings: Rings, ballots: Ballots) -> Outcome:
+        if self.classes is None or self.class_weights is None:
+            return Outcome(vote.average(ballots, rings.votes.shares[:, None])[:, 0], None)
+        winners, scores = vote.elect_mixed(ballots, rings.votes, self.class_weights)
+        return Outcome(self.classes[winners], vote.probabilities(scores))
+
+    def shares(self, rings: Rings, ballots: Ballots) -> Array:
+        """The share of the vote that each place's own row has, with the rest of its ring apart."""
+        weights = ballots.weights if len(ballots.weights) else np.ones(rings.rows.shape)
+        held = np.bincount(rings.numbers.ravel(), minlength=len(rings.sizes))
+        # Equal queries have the same rings.
+        askers = np.bincount(rings.numbers[:, -1], minlength=len(rings.sizes))[
+            rings.numbers[:, -1:]
+        ]
+        own = weights * held[rings.numbers] / (askers * rings.sizes[rings.numbers])
+        if self.class_weights is None:
+            return own / weights.sum(axis=1, keepdims=True)
+        scores = vote.elect_mixed(ballots, rings.votes, self.class_weights).scores
+        return (
+            own * self.class_weights[self.targets[rings.rows]] / scores.sum(axis=1, keepdims=True)
+        )
+
+
+class _Answered(BaseEstimator):
+    """Shows a scikit-learn scorer the answers that leave-one-out gave for these queries."""
+
+    def __init__(self, queries: Any, outcome: Outcome, classes: Array | None) -> None:
+        self.queries, self.outcome, self.classes = queries, outcome, classes
+        self.classes_ = classes
+
+    def _outcome(self, X: Any) -> Outcome:
+        if X.shape != self.queries.shape or (self.queries != X).sum():
+            raise ValueError(
+                "in leave-one-out, a scorer must predict all of the X that it is given"
+            )
+        return self.outcome
+
+    def predict(self, X: Any) -> Array:
+        return self._outcome(X).predictions
+
+
+class _AnsweredAmounts(RegressorMixin, _Answered):
+    pass
+
+
+class _AnsweredClasses(ClassifierMixin, _Answered):
+    def predict_proba(self, X: Any) -> Array | None:
+        return self._outcome(X).probabilities
+
+
+def answered(queries: Any, outcome: Outcome, classes: Array | None) -> BaseEstimator:
+    """A fitted estimator for a scorer, which predicts this outcome for these queries."""
+    return (_AnsweredAmounts if classes is None else _AnsweredClasses)(queries, outcome, classes)

@@ -1,0 +1,20 @@
+"""Running code in a process of its own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def start(code, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def output_of(code, **environment):
+    return start(code, **environment).communicate(timeout=600)[0].strip()
