@@ -15,8 +15,8 @@ PACKAGES = {
     "scikit-learn-intelex": "sklearnex.neighbors",
     "faiss-cpu": "faiss",
 }
-MOST_TREE_COLUMNS = 24  # above this, the peers' trees are far slower than their scans
-MOST_SCANNED_PAIRS = 2e9  # where there is a tree, a scan of more is far slower
+MAX_TREE_COLUMNS = 24  # above this, the peers' trees are far slower than their scans
+MAX_SCANNED_PAIRS = 2e9  # where there is a tree, a scan of more is far slower
 MINKOWSKI_P = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
 
 
@@ -31,8 +31,8 @@ def module(package):
 
 
 def estimator_algorithms(X, Q):
-    has_tree = X.shape[1] <= MOST_TREE_COLUMNS
-    scans = not has_tree or (X.shape[1] > 4 and len(X) * len(Q) < MOST_SCANNED_PAIRS)
+    has_tree = X.shape[1] <= MAX_TREE_COLUMNS
+    scans = not has_tree or (X.shape[1] > 4 and len(X) * len(Q) < MAX_SCANNED_PAIRS)
     return ["kd_tree"] * has_tree + ["brute"] * scans
 
 

@@ -91,7 +91,7 @@ def radius(source, queries, k):
         contenders[f"scikit-learn {algorithm}"] = Contender(
             partial(model.fit, X), lambda m: m.radius_neighbors(Q, return_distance=False)
         )
-    if X.shape[1] <= peers.MOST_TREE_COLUMNS:
+    if X.shape[1] <= peers.MAX_TREE_COLUMNS:
         contenders["SciPy"] = Contender(
             partial(scipy.spatial.cKDTree, X, balanced_tree=False, compact_nodes=False),
             lambda tree: tree.query_ball_point(Q, r, workers=-1),

@@ -12,7 +12,7 @@ from benchmarks.harness import OURS, Case, Contender
 from benchmarks.search import check_nearest, shape
 
 JOBS = 60
-MOST_VALUES, MOST_PRODUCTS = 3e7, 2e10  # to keep the slower peers within seconds
+MAX_VALUES, MAX_PRODUCTS = 3e7, 2e10  # to keep the slower peers within seconds
 KINDS = ["uniform", "gaussian", "clustered", "decaying", "duplicates", "skewed", "far"]
 INTERFACES = {
     "Index": (nearkin.Index, lambda index, Q, k: index.query(Q, k)),
@@ -44,10 +44,10 @@ def draw(seed):
         is_tree = interface in ("KDTree", "spatial")
         if (
             k <= max(rows // 100, 1)
-            and values <= MOST_VALUES
+            and values <= MAX_VALUES
             and (rows if kind in ("far", "duplicates") else visited) * queries * (columns + 30)
-            <= MOST_PRODUCTS
-            and not (is_tree and columns > peers.MOST_TREE_COLUMNS)
+            <= MAX_PRODUCTS
+            and not (is_tree and columns > peers.MAX_TREE_COLUMNS)
         ):
             return interface, kind, container, rows, columns, queries, k
 

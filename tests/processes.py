@@ -17,4 +17,8 @@ def start(code, **environment):
 
 
 def output_of(code, **environment):
-    return start(code, **environment).communicate(timeout=600)[0].strip()
+    with start(code, **environment) as process:
+        try:
+            return process.communicate(timeout=300)[0].strip()
+        finally:
+            process.kill()

@@ -98,6 +98,24 @@ def test_a_fork_while_another_thread_is_at_work(work):
 
 
 @posix_only
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    code = """
+        import os, threading, time, warnings, nearkin
+        warnings.simplefilter("ignore")
+        nearkin.distance([0], [1])
+        work = threading.Thread(target=nearkin.distance, args=([0], [1], "cosine"))
+        work.start()
+        while work.is_alive():
+            if not (child := os.fork()):
+                os._exit(int(nearkin.distance([1], [2], "cosine")))
+            assert os.waitpid(child, 0)[1] == 0
+            time.sleep(0.05)
+        print("done")
+    """
+    assert output_of(code, NEARKIN_CACHE_DIR=tmp_path) == "done"
+
+
+@posix_only
 @pytest.mark.parametrize(
     "work",
     [

@@ -1,24 +1,21 @@
 """scikit-learn's checks of parameters and rows, skipped where they would only cost time."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearkin.search.checks import Array, check_unmasked, check_unrounded, is_finite, is_pandas_frame
+from nearkin.arrays import Array, is_pandas_frame
+from nearkin.search import fast_paths
+from nearkin.search.checks import check_unmasked, check_unrounded, is_finite
+from nearkin.sklearn_internals import check_constraints, parameter_names
 
 NO_TARGET = "no_validation"
 _SIMPLE = frozenset({type(None), bool, int, float, str})
 _NUMBERS = frozenset(map(np.dtype, np.typecodes["AllInteger"] + "fd"))
-_MOST_REMEMBERED = 1000
+_MAX_REMEMBERED = 1000
 _accepted: set[tuple[Any, ...]] = set()
-
-
-@cache
-def _parameter_names(kind: Any) -> list[str]:
-    return kind._get_param_names()
 
 
 def check_fitted(estimator: Any, attribute: str) -> None:
@@ -42,19 +39,21 @@ def validated(estimator: Any, X: Any, y: Any = NO_TARGET, **options: Any) -> Any
 
 
 class Estimator(BaseEstimator):
-    def _validate_params(self) -> None:
+    def _check_parameters(self) -> None:
         """Checking takes longer than a small fit, so accepted sets of simple values are kept."""
         kind: Any = type(self)
-        values = [getattr(self, name) for name in _parameter_names(kind)]
+        values = [getattr(self, name) for name in parameter_names(kind)]
         kinds = list(map(type, values))
         key = (kind, *kinds, *values) if _SIMPLE.issuperset(kinds) else None
-        if key not in _accepted:
-            super()._validate_params()
-            if key and len(_accepted) < _MOST_REMEMBERED:
+        if key not in _accepted or not fast_paths.takes("remembered_parameters"):
+            check_constraints(self)
+            if key and len(_accepted) < _MAX_REMEMBERED:
                 _accepted.add(key)
 
     def _plain_rows(self, X: Any, is_fitting: bool) -> Array | None:
         """Do what ``validate_data`` would, if it would neither object nor warn. Else None."""
+        if not fast_paths.takes("plain_rows"):
+            return None
         given, names = X, None
         if is_pandas_frame(X):
             labels = X.columns.tolist()

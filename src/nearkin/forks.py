@@ -6,6 +6,8 @@ A child has only the thread that forked. A lock that any other thread held would
 import os
 import threading
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -22,19 +24,32 @@ def wait_for(lock: Any) -> None:
 
 
 def _take_all() -> None:
-    _held.locks = []
+    held = vars(_held).setdefault("locks", [])
     for lock in _awaited:
         lock.__enter__()
-        _held.locks.append(lock)
+        held.append(lock)
 
 
 def _release_all() -> None:
-    for lock in reversed(_held.locks):
-        lock.__exit__(None, None, None)
+    while held := vars(_held).get("locks"):
+        held.pop().__exit__(None, None, None)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+@cache
+def wait_before(*modules: str) -> None:
+    """Import modules that lock something of their own at a fork, and make ours wait first.
+
+    Otherwise a fork could hold their lock while it waits for a thread that needs it.
+    """
+    for module in modules:
+        import_module(module)
+    if hasattr(os, "register_at_fork"):  # the latest hook runs first
+        os.register_at_fork(
+            before=_take_all, after_in_parent=_release_all, after_in_child=_release_all
+        )
+
+
+wait_before("logging", "concurrent.futures.thread")
 
 
 class LockPerProcess:

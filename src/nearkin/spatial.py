@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.search.checks import Array, as_numbers, check_count
+from nearkin.arrays import Array
+from nearkin.search.checks import as_numbers, check_count
 from nearkin.search.index import Index, split
 
 __all__ = ["KDTree", "cKDTree"]

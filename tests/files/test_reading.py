@@ -172,7 +172,7 @@ def test_lines_stay_right_across_blocks(tmp_path, monkeypatch):
 
 def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
     pd.DataFrame({"x": PRICES}).to_excel(tmp_path / "big.xlsx")
-    monkeypatch.setattr(reading, "MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(reading, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(ValueError, match="unpacks to"):
         reading.read_table(tmp_path / "big.xlsx", ReadOptions())
 

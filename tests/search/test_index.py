@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from nearkin import BallTree, Index, KDTree
 from nearkin.search import checks, collectors
-from nearkin.search.engines.base import Request
+from nearkin.search.engines.base import QueryBatch
 from tests.oracle import ENGINES, assert_nearest, make_index, plain_distances
 
 X = [[0.0, 1.0], [2.0, 3.0], [4.0, 5.0]]
@@ -24,7 +24,7 @@ def engine_of(index):
 
 def cycles_per_query(index, Q, k):
     spent = []
-    collectors.nearest(engine_of(index), Request(Q, k, np.array([np.inf]), 1, spent=spent))
+    collectors.nearest(engine_of(index), QueryBatch(Q, k, np.array([np.inf]), 1, spent=spent))
     return sum(spent) / len(Q)
 
 

@@ -6,7 +6,7 @@ from nearkin.cli.options import Decimal, JsonFlag, ModelArgument
 from nearkin.files.terminal import printable
 
 EXAMPLE = "nearkin ask penguins.model"
-_MOST_SHOWN_COLUMNS, _MOST_SHOWN_NEIGHBORS = 8, 15
+_MAX_SHOWN_COLUMNS, _MAX_SHOWN_NEIGHBORS = 8, 15
 
 
 def _prompt(question: Any, decimal: str | None) -> Any:
@@ -52,7 +52,7 @@ def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False
         else printing.number(result["prediction"])
     )
     printing.say(f"Prediction: {prediction}")
-    names = list(neighbors[0]["values"])[:_MOST_SHOWN_COLUMNS]
+    names = list(neighbors[0]["values"])[:_MAX_SHOWN_COLUMNS]
     rows = [
         [
             one["row"],
@@ -61,7 +61,7 @@ def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False
             f"{one['share']:.0%}",
             *map(one["values"].get, names),
         ]
-        for one in neighbors[:_MOST_SHOWN_NEIGHBORS]
+        for one in neighbors[:_MAX_SHOWN_NEIGHBORS]
     ]
     last = sum(one["distance"] == neighbors[-1]["distance"] for one in neighbors)
     voters = len(neighbors) - last + result["tied"]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from nearkin.files.terminal import printable
 from nearkin.workflows.wording import number
 
-_MOST_CELL_WIDTH = 40
+_MAX_CELL_WIDTH = 40
 
 
 def say(text: str = "") -> None:
@@ -39,8 +39,8 @@ def show_table(rows: Iterable[Sequence[Any]]) -> None:
         text = printable(number(cell) if isinstance(cell, float) else str(cell))
         return (
             text
-            if cell_len(text) <= _MOST_CELL_WIDTH
-            else set_cell_size(text, _MOST_CELL_WIDTH - 3) + "..."
+            if cell_len(text) <= _MAX_CELL_WIDTH
+            else set_cell_size(text, _MAX_CELL_WIDTH - 3) + "..."
         )
 
     cells = [list(map(fitted, row)) for row in rows]

@@ -6,7 +6,7 @@ from typing import Any
 from nearkin.cli.printing import say, show_table
 from nearkin.workflows.wording import columns_by_role, model_words, regression_table
 
-_MOST_NAMED, _MOST_CONFUSED = 20, 30
+_MAX_NAMED, _MAX_CONFUSED = 20, 30
 
 
 def show_columns(summary: dict[str, Any]) -> None:
@@ -25,7 +25,7 @@ def show_task(summary: dict[str, Any]) -> None:
 
 def show_choices(summary: dict[str, Any]) -> None:
     counts = Counter(map(model_words, summary.get("choices_by_fold", [summary])))
-    for words, count in counts.most_common(_MOST_NAMED):
+    for words, count in counts.most_common(_MAX_NAMED):
         say(
             f"Model: {words}" + (f" ({count} of {counts.total()} folds)" if len(counts) > 1 else "")
         )
@@ -47,7 +47,7 @@ def show_scores(summary: dict[str, Any], title: str) -> None:
 
 def show_confusion(summary: dict[str, Any]) -> None:
     classes = summary.get("classes", [])
-    if not 0 < len(classes) <= _MOST_CONFUSED:
+    if not 0 < len(classes) <= _MAX_CONFUSED:
         return
     say("Confusion matrix (rows: actual, columns: predicted):")
     is_short = sum(map(len, classes)) <= 60

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
+from nearkin.arrays import Array
 from nearkin.cluster import lloyd, scores
 from nearkin.cluster.lloyd import Clustering
-from nearkin.search.checks import Array, check_count, check_unmasked, check_unrounded
+from nearkin.search.checks import check_count, check_unmasked, check_unrounded
 
 METHODS = ("elbow", "davies_bouldin", "silhouette", "bic", "aic", "jump", "prediction_strength")
-MOST_SILHOUETTE_ROWS = 10_000
-_MOST_STRENGTH_ROWS = 20_000
+MAX_SILHOUETTE_ROWS = 10_000
+_MAX_STRENGTH_ROWS = 20_000
 _STRONG = 0.8
 _NEARLY_AS_WIDE = 0.85
 
@@ -53,7 +54,7 @@ def _jumps(inertias: Array, before: Array, width: int) -> Array:
 
 
 def _strengths(X: Array, ks: list[int], runs: int, random: Any, n_jobs: int | None) -> Array:
-    rows = random.permutation(len(X))[:_MOST_STRENGTH_ROWS]
+    rows = random.permutation(len(X))[:_MAX_STRENGTH_ROWS]
     strengths = np.where(np.equal(ks, 1), 1.0, np.nan)
     if len(rows) < 4:
         return strengths
@@ -151,7 +152,7 @@ def choose_clusters(
     results, sizes = [fits[k] for k in chosen], np.array(chosen)
     inertias = np.array([result.inertia for result in results])
     before = np.append(fits[chosen[0] - 1].inertia if chosen[0] > 1 else np.inf, inertias[:-1])
-    sample = np.sort(random.permutation(count)[:MOST_SILHOUETTE_ROWS])
+    sample = np.sort(random.permutation(count)[:MAX_SILHOUETTE_ROWS])
     deviances = np.array([-2 * scores.log_likelihood(result) for result in results])
     table = {
         "k": sizes,

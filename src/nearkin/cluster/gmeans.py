@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.special import log_ndtr
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
 
+from nearkin.arrays import Array
 from nearkin.cluster import lloyd
 from nearkin.cluster.kmeans import CentreModel
-from nearkin.search.checks import Array
+from nearkin.sklearn_internals import Interval
 
-_LEAST_ROWS = 8
+_MIN_ROWS = 8
 
 
 def anderson_darling(values: Array) -> float:
@@ -76,7 +76,7 @@ class GMeans(CentreModel):
 
     def _split(self, rows: Array, random: np.random.RandomState) -> tuple[float, Array]:
         """How far from normal a cluster is, and its two halves' centres."""
-        if len(rows) < _LEAST_ROWS or not np.ptp(rows, axis=0).any():
+        if len(rows) < _MIN_ROWS or not np.ptp(rows, axis=0).any():
             return 0.0, rows[:0]
         data = lloyd.prepare(rows, self.n_jobs)
         halves, labels, _, _ = lloyd.best_of(data, 2, 2, random, lloyd.tolerance(data))
@@ -90,7 +90,7 @@ class GMeans(CentreModel):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the clusters, and how many there are."""
-        self._validate_params()
+        self._check_parameters()
         X, random = self._rows(X, reset=True), check_random_state(self.random_state)
         data, weights = lloyd.prepare(X, self.n_jobs), np.ones(len(X))
         centres = X.mean(axis=0, dtype=np.float64)[None]

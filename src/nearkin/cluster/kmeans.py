@@ -12,15 +12,15 @@ from sklearn.base import (
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_sample_weight
 
+from nearkin.arrays import Array, Matrix, is_sparse
 from nearkin.cluster import lloyd
 from nearkin.estimating import Estimator, check_fitted, validated
 from nearkin.search import metrics
-from nearkin.search.checks import Array, Matrix, as_matrix, check_unmasked, is_sparse
+from nearkin.search.checks import as_matrix, check_unmasked
 from nearkin.search.copying import by_rows
 from nearkin.search.pairwise import distance_matrix
+from nearkin.sklearn_internals import Interval, StrOptions, check_sample_weight
 
 _FLOATS = [np.float64, np.float32]
 
@@ -29,7 +29,7 @@ def checked_weights(sample_weight: Any, X: Matrix) -> Array:
     if sample_weight is None:
         return np.ones(X.shape[0])
     check_unmasked(sample_weight, "sample_weight")
-    weights = np.ascontiguousarray(_check_sample_weight(sample_weight, X, dtype=np.float64))
+    weights = np.ascontiguousarray(check_sample_weight(sample_weight, X, dtype=np.float64))
     if weights.min() < 0 or not weights.any():
         raise ValueError("sample_weight must not be negative, nor all zero")
     return weights
@@ -200,7 +200,7 @@ class KMeans(CentreModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres."""
-        self._validate_params()
+        self._check_parameters()
         X = self._rows(X, reset=True)
         self._check_size(X.shape[0])
         weights, random = checked_weights(sample_weight, X), check_random_state(self.random_state)

@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Array, Matrix, is_sparse
 from nearkin.cluster.dense import DenseRows
 from nearkin.cluster.rounds import Outlier, converge
 from nearkin.cluster.sparse import SparseRows
-from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.search import fast_paths
 from nearkin.search.copying import by_rows
 from nearkin.search.index import Index
 
 Data = DenseRows | SparseRows
 
-_LEAST_INDEXED, _LEAST_INDEXED_VALUES = 64, 8192  # of centres
+_MIN_INDEXED, _MIN_INDEXED_VALUES = 64, 8192  # of centres
 
 
 class Clustering(NamedTuple):
@@ -51,8 +52,8 @@ def farthest_rows(
     least = np.partition(squares, -min(count, len(squares)))[-min(count, len(squares))]
     rows = np.flatnonzero(squares >= least)
     rows = rows[np.argsort(-squares[rows], kind="stable")[:count]]
-    facts = zip(squares[rows], labels[rows], weights[rows], data.take(rows), strict=True)
-    return [Outlier(*row) for row in facts]
+    fields = zip(squares[rows], labels[rows], weights[rows], data.take(rows), strict=True)
+    return [Outlier(*row) for row in fields]
 
 
 def lloyd(
@@ -72,11 +73,8 @@ def inertia(data: Data, labels: Array, centres: Array, weights: Array) -> float:
 
 def predict(rows: Matrix, centres: Array, n_jobs: int | None) -> Array:
     """``nearest_centres`` for rows that are assigned only once."""
-    if (
-        not is_sparse(rows)
-        and len(centres) >= _LEAST_INDEXED
-        and centres.size >= _LEAST_INDEXED_VALUES
-    ):
+    are_many = len(centres) >= _MIN_INDEXED and centres.size >= _MIN_INDEXED_VALUES
+    if not is_sparse(rows) and fast_paths.takes("indexed_predict", are_many):
         return Index(centres, n_jobs=n_jobs).query(rows)[1][:, 0].astype(np.int32)
     return nearest_centres(prepare(rows, n_jobs, centres), centres)
 

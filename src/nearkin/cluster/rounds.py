@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.search.checks import Array, Matrix
+from nearkin.arrays import Array, Matrix
 
 _LARGEST = 1e150
 

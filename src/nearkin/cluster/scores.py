@@ -2,16 +2,13 @@
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.cluster import lloyd
 from nearkin.cluster.lloyd import Clustering, Data
-from nearkin.kernels.clusters import summed_distances
-from nearkin.kernels.tree import LEAF_LANES, Tree
-from nearkin.search import threads
-from nearkin.search.checks import Array
+from nearkin.kernels.kmeans.silhouette import summed_distances
+from nearkin.kernels.tree.layout import LEAF_LANES, bare_tree
+from nearkin.search import costs, threads
 from nearkin.search.pairwise import pairwise_distances
-from nearkin.search.rulers import NO_FLOATS, NO_INT32
-
-_CYCLES_PER_CALL = 100_000_000
 
 
 def _compact(labels: Array) -> Array:
@@ -44,7 +41,7 @@ def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Arra
     points = np.ascontiguousarray(rows[order], np.float64)
     columns = np.zeros((width, count + LEAF_LANES))
     columns[:, :count] = points.T
-    layout = Tree(columns, width, columns.shape[1], NO_INT32, NO_INT32, NO_FLOATS)
+    layout = bare_tree(columns)
     sizes = [np.bincount(labels) for labels in table]
     cells = [np.argsort(labels[ends - 1], kind="stable") for labels in table]
 
@@ -63,10 +60,10 @@ def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Arra
             totals[index] = np.nan_to_num(ratios) * (others > 0)
         return totals
 
-    per_row = (count + LEAF_LANES * len(ends)) * (width / 2 + 2)
+    per_row = (count + LEAF_LANES * len(ends)) * costs.SILHOUETTE_PAIR.at(width)
     workers = threads.thread_count(n_jobs, count * per_row)
     pieces = threads.map_threads(
-        widths, threads.shares(count, workers, int(_CYCLES_PER_CALL / per_row)), workers
+        widths, threads.shares(count, workers, int(costs.CALL / per_row)), workers
     )
     return np.where(
         [1 < len(size) < count for size in sizes], np.hstack(pieces).mean(axis=1), np.nan
@@ -74,7 +71,7 @@ def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Arra
 
 
 def log_likelihood(result: Clustering) -> float:
-    """Of spherical Gaussians with one variance."""
+    """The Bayesian information criterion of spherical Gaussians with one variance."""
     count, (clusters, width) = len(result.labels), result.centres.shape
     if count <= clusters:
         return np.nan

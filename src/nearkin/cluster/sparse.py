@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
+from nearkin.arrays import Array, Matrix
 from nearkin.cluster.rounds import Round, check_range, plain_seeds
-from nearkin.kernels.rows import BATCH
+from nearkin.kernels.distance.layout import BATCH
 from nearkin.search import metrics, threads
-from nearkin.search.checks import Array, Matrix, check_fits
+from nearkin.search.checks import check_fits
 from nearkin.search.pairwise import distance_matrix, pairwise_distances
 
 _VALUES_AT_ONCE, _DENSE_AT_ONCE = 1 << 21, 1 << 18

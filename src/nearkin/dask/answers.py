@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.dask.routing import Asked, Router
+from nearkin.arrays import Array
+from nearkin.dask.routing import Routed, Router
 from nearkin.dask.shard import Shard
-from nearkin.kernels.sorting import Pairs
+from nearkin.kernels.collect.sorting import Pairs
 from nearkin.search import collectors, threads
-from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
 
 _STRETCH_BYTES = 1 << 21
@@ -40,7 +40,7 @@ class Layer(NamedTuple):
     values: list[Array]
 
 
-def ask(shard: Shard, asked: Asked, k: int) -> Answer:
+def ask(shard: Shard, asked: Routed, k: int) -> Answer:
     assert shard.index is not None
     found = min(k, len(shard.numbers))
     distances, rows = shard.index.query(asked.rows, found, max_distance=asked.radii)
@@ -113,8 +113,8 @@ def finish(outputs: list[Output], first: int | None, answer: Answer) -> Layer:
 
 
 def ask_home(
-    router: Router, k: int, as_layer: Callable[[Answer], Layer], shard: Shard, asked: Asked
-) -> tuple[Layer, Asked]:
+    router: Router, k: int, as_layer: Callable[[Answer], Layer], shard: Shard, asked: Routed
+) -> tuple[Layer, Routed]:
     """One shard's outputs, and the queries for which another shard may know better."""
     answer = ask(shard, asked, k)
     return as_layer(answer), router.doubtful(asked._replace(radii=answer.distances[:, -1].copy()))

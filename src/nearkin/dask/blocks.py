@@ -15,7 +15,8 @@ import numpy as np
 from distributed import LocalCluster, as_completed, futures_of, get_client
 from sklearn.utils.validation import validate_data
 
-from nearkin.search.checks import Array, check_unmasked, check_unrounded
+from nearkin.arrays import Array
+from nearkin.search.checks import check_unmasked, check_unrounded
 
 _FAN_IN = 8
 _BLOCK_BYTES = 1 << 25
@@ -23,7 +24,7 @@ _BLOCK_BYTES = 1 << 25
 # which optimising can only leave columns unread.
 _UNORDERED = re.compile("diskshuffle-|shuffle-barrier-")
 _ORDERED = re.compile("read_parquet|frompandas-|getitem-|drop_by_shallow_copy-")
-_MOST_PLACED = 8  # tasks per thread; Dask itself spreads more than that evenly
+_MAX_PLACED = 8  # tasks per thread; Dask itself spreads more than that evenly
 
 
 class Blocks(NamedTuple):
@@ -212,7 +213,7 @@ def spread(function: Callable[[list[Any]], Any], groups: list[list[Any]]) -> lis
         counts = get_client().nthreads()
         turns = sorted((turn, worker) for worker in counts for turn in range(counts[worker]))
         threads = [worker for _, worker in turns]
-    if len(groups) > _MOST_PLACED * len(threads):
+    if len(groups) > _MAX_PLACED * len(threads):
         return [on_all(function, group) for group in groups]
     results: list[Any] = []
     for index, group in enumerate(groups):

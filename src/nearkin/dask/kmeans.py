@@ -10,10 +10,11 @@ from dask import delayed
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.arrays import Array
 from nearkin.cluster import kmeans, lloyd
 from nearkin.cluster.rounds import Outlier, Round, converge
 from nearkin.dask.blocks import check_names, in_step, in_tree, is_lazy, joined, on_all, row_blocks
-from nearkin.search.checks import Array, as_matrix
+from nearkin.search.checks import as_matrix
 
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 50_000, 50
 
@@ -148,7 +149,7 @@ class KMeans(kmeans.KMeans):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. The rows stay on the workers meanwhile."""
-        self._validate_params()
+        self._check_parameters()
         blocks, known, dtype = self._blocks(X, sample_weight)
         count, random, tolerance = sum(known.sizes), check_random_state(self.random_state), 0.0
         self._check_size(count)

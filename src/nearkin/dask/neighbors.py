@@ -9,6 +9,7 @@ from dask import delayed
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array
 
+from nearkin.arrays import Array
 from nearkin.dask.answers import Answer, Output
 from nearkin.dask.blocks import (
     Blocks,
@@ -25,7 +26,7 @@ from nearkin.estimating import check_fitted
 from nearkin.learn import classifiers, regressors, unsupervised, vote
 from nearkin.learn.base import KNeighborsMixin
 from nearkin.learn.targets import Labels, Values, label_columns
-from nearkin.search.checks import Array, check_count
+from nearkin.search.checks import check_count
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import split
 from nearkin.search.metrics import Metric
@@ -40,7 +41,7 @@ def _as_arrays(parts: list[Any], blocks: Blocks, outputs: list[Output]) -> list[
 
 
 def _distances(metric: Metric, answer: Answer) -> Array:
-    is_changed = metric.name == "nan_euclidean"
+    is_changed = metric.definition.allows_nan
     return metric.report(answer.distances.copy()) if is_changed else answer.distances
 
 
@@ -56,7 +57,7 @@ def _ballots(metric: Metric, weights: vote.Weights, answer: Answer) -> Any:
 
 class _Sharded(KNeighborsMixin):
     def _fit_shards(self, X: Any, y: Any = None, summarise: Any = None) -> Self:
-        self._validate_params()
+        self._check_parameters()
         if y is None and summarise:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask import delayed
 
+from nearkin.arrays import Array
 from nearkin.dask.blocks import on_all
 from nearkin.dask.shard import Piece
-from nearkin.search.checks import Array
 
 _SAMPLE_ROWS = 2000  # per region
 

@@ -4,26 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.routing import find_nearest_boxes, mark_near_boxes
-from nearkin.kernels.tree import FAN_OUT, Tree
-from nearkin.search.checks import Array
-from nearkin.search.rulers import NO_FLOATS, NO_INT32
+from nearkin.arrays import Array
+from nearkin.kernels.tree.layout import FAN_OUT, bare_tree
+from nearkin.kernels.tree.routing import find_near_boxes, find_nearest_boxes
 
 
-class Asked(NamedTuple):
+class Routed(NamedTuple):
     """Some of a block's queries, in order."""
 
     ids: Array
     rows: Array
     radii: Array | None = None
 
-    def take(self, chosen: Array) -> "Asked":
+    def take(self, chosen: Array) -> "Routed":
         radii = None if self.radii is None else self.radii[chosen]
-        return Asked(self.ids[chosen], self.rows.take(chosen, axis=0), radii)
+        return Routed(self.ids[chosen], self.rows.take(chosen, axis=0), radii)
 
 
-def everyone(queries: Array) -> Asked:
-    return Asked(np.arange(len(queries), dtype=np.int32), queries)
+def everyone(queries: Array) -> Routed:
+    return Routed(np.arange(len(queries), dtype=np.int32), queries)
 
 
 class Router:
@@ -34,9 +33,9 @@ class Router:
         sides = np.full((self._nodes * FAN_OUT, 2 * axes), np.inf)
         sides[: self._count] = boxes.reshape(self._count, -1)
         bounds = sides.reshape(self._nodes, FAN_OUT, -1).transpose(0, 2, 1).copy()
-        self._boxes = Tree(NO_FLOATS, axes, 0, NO_INT32, NO_INT32, bounds)
+        self._boxes = bare_tree(np.empty((axes, 0)))._replace(bounds=bounds)
 
-    def homes(self, queries: Array) -> list[Asked]:
+    def homes(self, queries: Array) -> list[Routed]:
         """For each shard, the queries that are nearest its box."""
         homes, rows = np.empty(len(queries), np.int32), np.ascontiguousarray(queries, np.float64)
         find_nearest_boxes(self._boxes, self._nodes, rows, rows.shape[1], homes)
@@ -44,27 +43,27 @@ class Router:
         order = homes.astype(np.min_scalar_type(self._count)).argsort(kind="stable")
         ends = np.bincount(homes, minlength=self._count).cumsum()
         return [
-            Asked(ids.astype(np.int32), queries.take(ids, axis=0))
+            Routed(ids.astype(np.int32), queries.take(ids, axis=0))
             for ids in np.split(order, ends[:-1])
         ]
 
-    def _marks(self, asked: Asked) -> Array:
+    def _bitmask(self, asked: Routed) -> Array:
         rows = np.ascontiguousarray(asked.rows, np.float64)
-        marks = np.empty((len(rows), self._nodes), np.uint8)
-        mark_near_boxes(self._boxes, self._nodes, rows, rows.shape[1], asked.radii, marks)
-        return marks
+        bitmask = np.empty((len(rows), self._nodes), np.uint8)
+        find_near_boxes(self._boxes, self._nodes, rows, rows.shape[1], asked.radii, bitmask)
+        return bitmask
 
-    def doubtful(self, asked: Asked) -> Asked:
+    def doubtful(self, asked: Routed) -> Routed:
         """The queries that have more than one shard within their radius."""
-        near = np.bitwise_count(self._marks(asked)).sum(axis=1, dtype=np.int32)
+        near = np.bitwise_count(self._bitmask(asked)).sum(axis=1, dtype=np.int32)
         return asked.take(np.flatnonzero(near > 1))
 
-    def within(self, parts: list[Asked]) -> list[Asked]:
+    def within(self, parts: list[Routed]) -> list[Routed]:
         """For each shard, the queries of all the parts that have it within their radius."""
-        asked = Asked(*map(np.concatenate, zip(*parts, strict=True)))
+        asked = Routed(*map(np.concatenate, zip(*parts, strict=True)))
         asked = asked.take(asked.ids.argsort())
-        marks = self._marks(asked).T.copy()
+        bitmask = self._bitmask(asked).T.copy()
         return [
-            asked.take(np.flatnonzero(marks[shard // FAN_OUT] >> shard % FAN_OUT & 1))
+            asked.take(np.flatnonzero(bitmask[shard // FAN_OUT] >> shard % FAN_OUT & 1))
             for shard in range(self._count)
         ]

@@ -6,11 +6,11 @@ from typing import Any
 import dask
 from dask import delayed
 
+from nearkin.arrays import Array
 from nearkin.dask import answers
 from nearkin.dask.answers import Output
 from nearkin.dask.blocks import as_they_finish, in_tree, on_all, quietly
 from nearkin.dask.routing import Router, everyone
-from nearkin.search.checks import Array
 
 
 class Search:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.search import metrics
-from nearkin.search.checks import Array
 from nearkin.search.index import Index
 
 _BOUNDED_WIDTH = 8  # a shard's box has its first columns only; any of them bounds a distance

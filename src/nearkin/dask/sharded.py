@@ -9,6 +9,7 @@ import dask
 import numpy as np
 from dask import delayed
 
+from nearkin.arrays import Array
 from nearkin.dask import answers, regions, shard
 from nearkin.dask.answers import Output
 from nearkin.dask.blocks import (
@@ -22,10 +23,9 @@ from nearkin.dask.blocks import (
     spread,
 )
 from nearkin.dask.searches import RoutedSearch, Search
-from nearkin.search.checks import Array
 from nearkin.search.threads import shares
 
-_MOST_REGROUPED_WIDTH, _MOST_REGROUPED_BLOCKS = 6, 256  # regrouping takes blocks² tasks
+_MAX_REGROUPED_WIDTH, _MAX_REGROUPED_BLOCKS = 6, 256  # regrouping takes blocks² tasks
 _SMALL_MODEL_BYTES = 1 << 26
 _QUERY_BYTES, _ANSWER_BYTES = 1 << 25, 1 << 26  # for one task
 
@@ -64,14 +64,16 @@ class ShardedIndex:
         has_bounds = resolved.space is not None and resolved.space.is_exact
         is_regrouped = (
             has_bounds
-            and blocks.width <= _MOST_REGROUPED_WIDTH
-            and 1 < len(pieces) <= _MOST_REGROUPED_BLOCKS
+            and blocks.width <= _MAX_REGROUPED_WIDTH
+            and 1 < len(pieces) <= _MAX_REGROUPED_BLOCKS
         )
         groups = regions.regrouped(pieces, self.size) if is_regrouped else [[p] for p in pieces]
         shards = dask.persist(*spread(partial(shard.make_shard, recipe), groups))
-        facts = dask.compute(*(delayed(_describe)(one, summarise) for one in shards))
-        self.shards = [one for one, fact in zip(shards, facts, strict=True) if fact[0]]
-        counts, sizes, boxes, self.summaries = zip(*(f for f in facts if f[0]), strict=True)
+        descriptions = dask.compute(*(delayed(_describe)(one, summarise) for one in shards))
+        self.shards = [
+            one for one, description in zip(shards, descriptions, strict=True) if description[0]
+        ]
+        counts, sizes, boxes, self.summaries = zip(*(f for f in descriptions if f[0]), strict=True)
         self._counts, self._boxes = np.array(counts), np.array(boxes)
         self._bytes, self._whole = sum(sizes), None
         # Boxes that all hold each other's middles rule nothing out.

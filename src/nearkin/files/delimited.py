@@ -20,7 +20,7 @@ SPACES = " "
 _SEPARATORS = [",", ";", "\t", "|"]
 _BLOCK_CHARACTERS = 1 << 22
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 60, 20_000
-_MOST_LINES_IN_A_CELL = 1000
+_MAX_LINES_IN_A_CELL = 1000
 
 
 def _parse(lines: Any, sep: str, **options: Any) -> Any:
@@ -125,7 +125,7 @@ class DelimitedReader:
         if '"' not in line:
             return plain, 1
         following = chain(map(lines.__getitem__, range(position, len(lines))), self._more_lines())
-        reader = _parse(islice(following, _MOST_LINES_IN_A_CELL), self.sep, strict=True)
+        reader = _parse(islice(following, _MAX_LINES_IN_A_CELL), self.sep, strict=True)
         try:
             row = next(reader)
         except csv.Error:

@@ -10,7 +10,7 @@ from nearkin.files.cells import is_date, is_missing, is_number
 from nearkin.files.table import ReadOptions, name_key
 
 Row = list[str]
-_MOST_TITLE_ROWS = 30
+_MAX_TITLE_ROWS = 30
 _BODY_ROWS = 100
 _LONGEST_NAME = 40
 _USUAL_NAMES = {
@@ -102,7 +102,7 @@ def _find_start(
     rows: list[Row], width: int, value_columns: list[int], options: ReadOptions
 ) -> tuple[int, bool]:
     """The table's first row, and whether it is a header."""
-    top, expected = rows[:_MOST_TITLE_ROWS], set(map(name_key, options.expected_names))
+    top, expected = rows[:_MAX_TITLE_ROWS], set(map(name_key, options.expected_names))
     for index, row in enumerate(top if expected else ()):
         if 2 * len(expected & set(map(name_key, row))) > min(len(expected), max(width - 1, 1)):
             return index, True
@@ -166,7 +166,7 @@ def _find_start(
 
 def find_layout(rows: list[Row], options: ReadOptions) -> Layout:
     """``rows`` are the first that are not blank."""
-    body = rows[min(len(rows) // 2, _MOST_TITLE_ROWS) :][:_BODY_ROWS]
+    body = rows[min(len(rows) // 2, _MAX_TITLE_ROWS) :][:_BODY_ROWS]
     width = _width(rows, body, options.expected_widths)
     value_columns = _value_columns(body[:: len(body) * width // 20_000 + 1], width)
     start, has_header = _find_start(rows, width, value_columns, options)

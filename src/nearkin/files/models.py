@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nearkin import __version__
+from nearkin.arrays import Array
 from nearkin.estimating import check_fitted
 from nearkin.files.safe_output import replacing
 from nearkin.learn.auto.base import METRICS, AutoKNN
@@ -20,12 +21,12 @@ from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT, Feature
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.scaling import SCALES, Scaling
-from nearkin.search.checks import Array, check_fits
+from nearkin.search.checks import check_fits
 
 FORMAT, VERSION = "nearkin model", 2
 _MANIFEST = "model.json"
 _KINDS = {"classifier": AutoKNNClassifier, "regressor": AutoKNNRegressor}
-_MOST_EXPANSION = 200  # nearkin stores entries as they are, but a user may have zipped them again
+_MAX_EXPANSION = 200  # nearkin stores entries as they are, but a user may have zipped them again
 _DAMAGE = (
     ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, SyntaxError,
     TypeError, ValueError, tokenize.TokenError, zipfile.BadZipFile, zlib.error,
@@ -211,7 +212,7 @@ def load(path: str | os.PathLike[str]) -> AutoKNN:
         try:
             archive = zipfile.ZipFile(file)
             unpacked = sum(entry.file_size for entry in archive.infolist())
-            _require(unpacked <= _MOST_EXPANSION * os.fstat(file.fileno()).st_size, "unpacked size")
+            _require(unpacked <= _MAX_EXPANSION * os.fstat(file.fileno()).st_size, "unpacked size")
             manifest = json.loads(archive.read(_MANIFEST))
             is_ours = manifest["format"] == FORMAT
             _require(is_ours and manifest["version"] >= 1, "format")

@@ -18,7 +18,7 @@ from nearkin.files.cells import as_cells, is_number, is_typed
 from nearkin.files.delimited import DelimitedReader
 from nearkin.files.layout import Row, find_layout, is_blank
 from nearkin.files.table import (
-    MOST_COLUMNS,
+    MAX_COLUMNS,
     ReadOptions,
     Table,
     concatenate,
@@ -26,17 +26,17 @@ from nearkin.files.table import (
     position_name,
 )
 
-MOST_UNPACKED_BYTES = 2 << 30
-MOST_SHEET_CELLS = 100_000_000
+MAX_UNPACKED_BYTES = 2 << 30
+MAX_SHEET_CELLS = 100_000_000
 _FIRST_ROWS = 300
 _TOTAL = re.compile("(?:(?:grand )?totals?|sum|合计|总计):?", re.IGNORECASE)
-_MOST_FOOTER_ROWS = 30
+_MAX_FOOTER_ROWS = 30
 _CELLS_PER_PIECE = 1 << 19
 
 
 def _check_width(source: str, width: int) -> None:
-    if width > MOST_COLUMNS:
-        raise ValueError(f"{source} has {width:,} columns; the limit is {MOST_COLUMNS:,}")
+    if width > MAX_COLUMNS:
+        raise ValueError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}")
 
 
 def _is_note(row: Row) -> bool:
@@ -129,7 +129,7 @@ def _workbook_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iter
     if not any(entry.filename.lower().startswith(("xl/", "content.xml")) for entry in entries):
         raise ValueError(f"{source} is a zip file, such as a model or .npz, and not a table")
     unpacked = sum(entry.file_size for entry in entries)
-    if unpacked > MOST_UNPACKED_BYTES:
+    if unpacked > MAX_UNPACKED_BYTES:
         raise ValueError(
             f"{source} unpacks to {unpacked / 1e9:.1f} GB; the limit is 2 GB. Save it as CSV"
         )
@@ -150,9 +150,9 @@ def _workbook_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iter
     for name in visible:
         with _damaged(source, "an .xlsx workbook"):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        if sheet.height * sheet.width > MOST_SHEET_CELLS:
+        if sheet.height * sheet.width > MAX_SHEET_CELLS:
             raise ValueError(
-                f"{source}: sheet {name!r} has more than {MOST_SHEET_CELLS:,} cells. Save it as CSV"
+                f"{source}: sheet {name!r} has more than {MAX_SHEET_CELLS:,} cells. Save it as CSV"
             )
         with _damaged(source, "an .xlsx workbook"):
             cells = [list(map(_cell_text, row)) for row in sheet.to_python()]
@@ -274,7 +274,7 @@ def read_table(path: Path, options: ReadOptions) -> Table:
 
 def _without_footer(table: Table) -> Table:
     """Notes, and a row of totals above them, are not data."""
-    last = (column[-_MOST_FOOTER_ROWS:].to_pylist() for column in table.columns)
+    last = (column[-_MAX_FOOTER_ROWS:].to_pylist() for column in table.columns)
     rows = [
         [str("" if cell is None else cell).strip() for cell in row]
         for row in zip(*last, strict=True)

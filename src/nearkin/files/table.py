@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-MOST_COLUMNS = 20_000
+MAX_COLUMNS = 20_000
 
 
 @dataclass(frozen=True)

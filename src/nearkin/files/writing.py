@@ -19,7 +19,7 @@ from nearkin.files.safe_output import replacing
 from nearkin.files.terminal import printable
 
 Piece = list[Any]  # columns: Arrow or NumPy arrays, or lists
-_MOST_SHEET_ROWS, _MOST_SHEET_COLUMNS, _MOST_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+_MAX_SHEET_ROWS, _MAX_SHEET_COLUMNS, _MAX_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 # Only what a spreadsheet would show unchanged as a number: not 007, nor 16 digits.
 _SHEET_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14}|(?:0|[1-9]\d*)\.\d+(?:e[+-]?\d\d?)?)", re.ASCII)
 
@@ -40,11 +40,11 @@ def _separated(columns: list[Any], sep: str) -> bytes:
     try:
         # Arrow is quick, but either quotes every string or refuses any that needs it.
         options = arrow_csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
-        sink = io.BytesIO()
+        output = io.BytesIO()
         arrow_csv.write_csv(
-            pa.table(columns, names=list(map(str, range(len(columns))))), sink, options
+            pa.table(columns, names=list(map(str, range(len(columns))))), output, options
         )
-        return sink.getvalue()
+        return output.getvalue()
     except pa.ArrowInvalid:
         lines: list[str] = []
         # With \r\n as the line end, the csv module quotes both characters wherever they occur.
@@ -99,9 +99,9 @@ def _write_workbook(file: IO[bytes], names: list[str], pieces: Iterable[Piece]) 
             with_places = cache(lambda count: book.add_format({"num_format": "0." + "0" * count}))
             for number, row in enumerate(rows):
                 if (
-                    number >= _MOST_SHEET_ROWS
-                    or len(row) > _MOST_SHEET_COLUMNS
-                    or max(map(len, row)) > _MOST_CELL_CHARACTERS
+                    number >= _MAX_SHEET_ROWS
+                    or len(row) > _MAX_SHEET_COLUMNS
+                    or max(map(len, row)) > _MAX_CELL_CHARACTERS
                 ):
                     raise ValueError(
                         f"row {number + 1:,} does not fit in a workbook; write to a .csv file"

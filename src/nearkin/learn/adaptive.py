@@ -4,12 +4,12 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
-from nearkin.kernels.votes import Ballots
+from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
 from nearkin.learn.base import SEARCH_CONSTRAINTS
 from nearkin.learn.classifiers import KNeighborsVoter
+from nearkin.sklearn_internals import Interval
 
 
 class AdaptiveKNNClassifier(KNeighborsVoter):

@@ -10,22 +10,24 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
+from nearkin.arrays import Array
 from nearkin.estimating import NO_TARGET, Estimator, check_fitted, is_finite_array, validated
-from nearkin.kernels.votes import Ballots
+from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import graphs, vote
-from nearkin.search import metrics
-from nearkin.search.checks import Array
+from nearkin.learn.replay import KnownAnswer
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import Index, split
+from nearkin.search.metric_checks import PLAIN_NORMS
+from nearkin.search.metric_table import NAMES, allows_nan
 from nearkin.search.planner import ALGORITHMS
+from nearkin.sklearn_internals import HasMethods, Interval, StrOptions
 
 SEARCH_CONSTRAINTS: dict[str, Any] = {
     "algorithm": [StrOptions(set(ALGORITHMS))],
     "leaf_size": [Interval(Integral, 1, None, closed="left")],
     "p": [Interval(Real, 0, None, closed="right"), None],
-    "metric": [StrOptions(set(metrics.NAMES)), callable, HasMethods(["pairwise", "rdist_to_dist"])],
+    "metric": [StrOptions(set(NAMES)), callable, HasMethods(["pairwise", "rdist_to_dist"])],
     "metric_params": [dict, None],
     "n_jobs": [Integral, None],
 }
@@ -78,7 +80,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        tags.input_tags.allow_nan = allows_nan(self.metric)
         return tags
 
     def _validated(self, X: Any, y: Any = NO_TARGET, reset: bool = False) -> Any:
@@ -92,7 +94,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         if self.metric == "precomputed":
             graphs.check_graph_format(X)
         options: dict[str, Any] = {"multi_output": True} if has_target else {}
-        finite = "allow-nan" if self.metric == "nan_euclidean" else True
+        finite = "allow-nan" if allows_nan(self.metric) else True
         X = rows_of(X) if reset else X
         return validated(
             self, X, y, reset=reset, accept_sparse="csr", ensure_all_finite=finite, **options
@@ -110,8 +112,8 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             metric, params = _named(metric)
         if metric in ("minkowski", "p"):
             p, weights = params.pop("p", self.p), params.pop("w", None)
-            if weights is None and p in metrics.PLAIN_NORMS:
-                return metrics.PLAIN_NORMS[p], params
+            if weights is None and p in PLAIN_NORMS:
+                return PLAIN_NORMS[p], params
             params.update(p=p, w=weights)
         elif isinstance(metric, str) and metric != "pyfunc":
             params.pop("p", None)
@@ -197,13 +199,23 @@ class KNeighborsMixin(NeighborsBase):
     n_neighbors: Any
     weights: Any
 
+    _known: KnownAnswer | None = None
+
     def _default_k(self) -> Any:
         return self.n_neighbors
 
     def _vote_weights(self) -> vote.Weights:
         return self.weights
 
+    def _knowing(self, answer: KnownAnswer, weights: vote.Weights) -> Self:
+        """A copy of this fitted estimator with the answer's k, to hand to a scorer."""
+        twin = copy.copy(self)
+        twin.n_neighbors, twin.weights, twin._known = answer.ballots.k, weights, answer
+        return twin
+
     def _ballots(self, X: Any) -> Ballots:
+        if self._known is not None and self._known.covers(X):
+            return self._known.ballots
         distances, rows = self.kneighbors(X)
         return vote.nearest_ballots(distances, rows, self._vote_weights())
 

@@ -13,16 +13,16 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing
-from sklearn.utils._param_validation import Interval
 
+from nearkin.arrays import Array
 from nearkin.learn import vote
 from nearkin.learn.base import SEARCH_CONSTRAINTS, KNeighborsMixin
 from nearkin.learn.classifiers import VOTE_CONSTRAINTS, KNeighborsClassifier, KNeighborsVoter
 from nearkin.learn.regressors import KNeighborsAverager, KNeighborsRegressor
-from nearkin.learn.replay import replaying
-from nearkin.search.checks import Array
+from nearkin.learn.replay import KnownAnswer
+from nearkin.sklearn_internals import Interval
 
-MOST_DEFAULT_K = 64
+MAX_DEFAULT_K = 64
 _SAME_SCORE = 1e-12
 _CV_CONSTRAINTS = {
     "n_neighbors": [Interval(Integral, 1, None, closed="left"), Iterable, None],
@@ -47,7 +47,7 @@ class _ChoosesK(KNeighborsMixin):
     def _candidates(self, rows: int) -> list[int]:
         given = self.n_neighbors
         if given is None or isinstance(given, Integral):
-            return list(range(1, int(given or min(math.isqrt(rows), MOST_DEFAULT_K)) + 1))
+            return list(range(1, int(given or min(math.isqrt(rows), MAX_DEFAULT_K)) + 1))
         ks = list(given)
         if not ks or not all(isinstance(k, Integral) and int(k) > 0 for k in ks):
             raise ValueError(f"n_neighbors must hold whole numbers of at least 1, got {given!r}")
@@ -71,8 +71,8 @@ class _ChoosesK(KNeighborsMixin):
     def _score_fold(
         self, grid: list[tuple[int, Any]], model: Any, X: Any, y: Any, is_own: bool
     ) -> Array:
-        scores, room = np.full(len(grid), np.nan), model.n_samples_fit_ - is_own
-        most = max((k for k, _ in grid if k <= room), default=0)
+        scores, max_k = np.full(len(grid), np.nan), model.n_samples_fit_ - is_own
+        most = max((k for k, _ in grid if k <= max_k), default=0)
         if not most:
             return scores
         distances, rows = model.kneighbors(None if is_own else X, most)
@@ -89,11 +89,12 @@ class _ChoosesK(KNeighborsMixin):
             codes = np.where(model.classes_[places] == y.ravel(), places, -1)
             importance = model._class_weights[0][codes] if is_own and self.scoring is None else None
         for index, (k, weights) in enumerate(grid):
-            if k <= room and is_accuracy:
+            if k <= max_k and is_accuracy:
                 winners = model._elect(by_k[weights](k), scores=False)[0].winners
                 scores[index] = np.average(winners == codes, weights=importance)
-            elif k <= room:
-                scores[index] = scorer(replaying(model, X, by_k[weights](k), weights, is_own), X, y)
+            elif k <= max_k:
+                answer = KnownAnswer(X, by_k[weights](k), is_own)
+                scores[index] = scorer(model._knowing(answer, weights), X, y)
         return scores
 
     def _weightings(self) -> list[Any]:
@@ -110,7 +111,7 @@ class _ChoosesK(KNeighborsMixin):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score every candidate, then fit all the rows with the best. ``groups`` goes to ``cv``."""
-        self._validate_params()
+        self._check_parameters()
         given, (X, y) = X, self._validated(X, y, reset=True)
         self._fit_valid(X, y)
         y = y.ravel() if is_classifier(self) and y.shape[1:] == (1,) else y

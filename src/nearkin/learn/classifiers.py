@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils._param_validation import StrOptions
 
-from nearkin.kernels.votes import Ballots
+from nearkin.arrays import Array
+from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
 from nearkin.learn.base import (
     K_CONSTRAINT,
@@ -20,7 +20,7 @@ from nearkin.learn.base import (
     RadiusNeighborsMixin,
 )
 from nearkin.learn.targets import Labels, label_columns
-from nearkin.search.checks import Array
+from nearkin.sklearn_internals import StrOptions
 
 VOTE_CONSTRAINTS = {
     **vote.WEIGHTS_CONSTRAINT,
@@ -37,7 +37,7 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows of ``X``, and keep their labels: a column of them, or one per output."""
-        self._validate_params()
+        self._check_parameters()
         return self._fit_valid(*self._validated(X, y, reset=True))
 
     def _fit_valid(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -155,7 +155,7 @@ class KNeighborsClassifier(KNeighborsVoter):
         New classes may come at any time; ``classes`` only declares some before their rows do.
         """
         if "n_samples_fit_" not in vars(self):
-            self._validate_params()
+            self._check_parameters()
             X, y = self._validated(X, y, reset=True)
             return self._fit_valid(X, y, classes)
         X, y = self._validated(X, y)

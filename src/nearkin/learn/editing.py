@@ -6,21 +6,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import _safe_indexing
-from sklearn.utils._param_validation import Interval, StrOptions
 
-from nearkin.kernels import condensing
-from nearkin.kernels.rows import BATCH
-from nearkin.kernels.sorting import Pairs
+from nearkin.arrays import Array, is_sparse
+from nearkin.kernels.collect.sorting import Pairs
+from nearkin.kernels.distance.layout import BATCH, as_queries, as_rows
+from nearkin.kernels.learn import condensing
 from nearkin.learn import vote
 from nearkin.learn.base import SEARCH_CONSTRAINTS, NeighborsBase
 from nearkin.learn.targets import Labels, label_columns
-from nearkin.search import metrics, rulers
-from nearkin.search.checks import Array, as_numbers, is_sparse
+from nearkin.search import computers, metrics
+from nearkin.search.checks import as_numbers
 from nearkin.search.index import Index
 from nearkin.search.metrics import Metric
+from nearkin.sklearn_internals import Interval, StrOptions
 
-_LEAST_BLOCK, _MOST_BLOCK, _KEPT_PER_BLOCK = 512, 8192, 64
-_MOST_REINDEXED = 2000  # so few rows are quicker to search in one piece
+_MIN_BLOCK, _MAX_BLOCK, _KEPT_PER_BLOCK = 512, 8192, 64
+_MAX_REINDEXED = 2000  # so few rows are quicker to search in one piece
 
 
 def unopposed(index: Index, labels: Labels, class_weights: Array, k: int) -> Array:
@@ -50,7 +51,7 @@ class _Sampler(NeighborsBase):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the rows to keep, as ``sample_indices_``, in order."""
-        self._validate_params()
+        self._check_parameters()
         X, y = self._validated(X, y, reset=True)
         columns, is_multiple = label_columns(y)
         if is_multiple:
@@ -206,19 +207,19 @@ class Condenser(_Sampler):
             others = np.flatnonzero(~is_kept)
             late = others[: others.searchsorted(added[-1])] if added[-1] else others
             nearest.ask(X, late, self._new_index(X[added]), added)
-            added, index, start, size = added[:0], None, 0, _LEAST_BLOCK
+            added, index, start, size = added[:0], None, 0, _MIN_BLOCK
             while len(block := others[start : start + size]):
                 if index is not None:
                     nearest.ask(X, block, index, added)
                 if len(more := _sweep(metric, rows, codes, block, nearest)):
                     added = np.append(added, more)
-                    if index is None or len(added) <= _MOST_REINDEXED:
+                    if index is None or len(added) <= _MAX_REINDEXED:
                         index = self._new_index(X[added])
                     else:
                         index.add(X[more])
                 # A row is measured against every row that its own block has kept.
                 fitting = _KEPT_PER_BLOCK * size // max(len(more), 1)
-                start, size = start + size, min(max(fitting, _LEAST_BLOCK), 4 * size, _MOST_BLOCK)
+                start, size = start + size, min(max(fitting, _MIN_BLOCK), 4 * size, _MAX_BLOCK)
             is_kept[added] = True
         return is_kept
 
@@ -226,8 +227,8 @@ class Condenser(_Sampler):
 def _sweep(metric: Metric, X: Any, codes: Array, block: Array, nearest: _NearestKept) -> Array:
     """The rows of the block that Hart's rule keeps."""
     rows = X[block].astype(np.float64) if is_sparse(X) else np.ascontiguousarray(X[block])
-    plain, kept = rulers.make_ruler(metric, rows, rulers.as_rows(rows)), np.empty_like(block)
-    with rulers.calling_back(metric, plain, rows, rows) as ruler:
-        known = condensing.Block(block, ruler, rulers.query_maker(rows, rows)())
-        pairs, room = Pairs(nearest.distances, nearest.rows), np.empty(len(block) + BATCH)
-        return block[kept[: condensing.sweep(known, codes, pairs, kept, room)]]
+    plain, kept = computers.make_computer(metric, rows, as_rows(rows)), np.empty_like(block)
+    with computers.calling_back(metric, plain, rows, rows) as computer:
+        known = condensing.Block(block, computer, as_queries(rows, rows)())
+        pairs, scratch = Pairs(nearest.distances, nearest.rows), np.empty(len(block) + BATCH)
+        return block[kept[: condensing.sweep(known, codes, pairs, kept, scratch)]]

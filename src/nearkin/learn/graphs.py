@@ -9,7 +9,8 @@ from sklearn import get_config
 from sklearn.exceptions import EfficiencyWarning
 from sklearn.utils.validation import check_non_negative
 
-from nearkin.search.checks import Array, as_radii
+from nearkin.arrays import Array
+from nearkin.search.checks import as_radii
 from nearkin.search.collectors import Neighborhoods
 
 

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.kernels import learning
-from nearkin.kernels.learning import LANES, Candidates, Targets
-from nearkin.search.checks import Array, Matrix
+from nearkin.arrays import Array, Matrix
+from nearkin.kernels.learn.gradient import GRADIENT_LANES, Candidates, Targets, soft_vote_gradient
+from nearkin.kernels.learn.projection import apply_map
 from nearkin.search.collectors import without_own
 from nearkin.search.index import Index
 
 _CANDIDATES = 32
 _ROUNDS, _STEPS_PER_ROUND = 4, 3  # candidates go stale quickly, so the rounds are short
-_LEAST_ANCHORS, _MOST_ANCHORS = 500, 1500
+_MIN_ANCHORS, _MAX_ANCHORS = 500, 1500
 _WEIGHT_RATE, _MIXING_RATE, _SHARPNESS_RATE = 0.3, 0.025, 0.3
-# Pulls towards equal weights and no mixing. Slopes are totals over the rows, so these fade as the
-# data grows.
+# Pulls towards equal weights and no mixing. Gradients are totals over the rows, so these fade as
+# the data grows.
 _WEIGHT_PENALTY, _MIXING_PENALTY = 1.0, 80.0
-_FIRST_SHARPNESS, _MOST_SHARPNESS = 4.0, 40.0
+_FIRST_SHARPNESS, _MAX_SHARPNESS = 4.0, 40.0
 _LARGEST_VALUE = 1e6  # in standard deviations; keeps float32 sums finite
 
 
@@ -40,7 +40,7 @@ def mapped(points: Array, projection: Array) -> Array:
         return points * projection.astype(points.dtype)
     result = np.zeros((len(points), projection.shape[1]), points.dtype)
     matrix = np.ascontiguousarray(projection, points.dtype)
-    learning.apply_map(np.ascontiguousarray(points), points.shape[1], matrix, result)
+    apply_map(np.ascontiguousarray(points), points.shape[1], matrix, result)
     return result
 
 
@@ -49,11 +49,11 @@ class _Adam:
         self.values, self._rate = values, rate
         self._mean, self._square, self._steps = np.zeros_like(values), 0.0, 0
 
-    def step(self, slope: Array, pace: float) -> None:
+    def step(self, gradient: Array, pace: float) -> None:
         self._steps += 1
-        self._mean += 0.3 * (slope - self._mean)
-        self._square += 0.1 * (slope * slope - self._square)
-        # Part of each step size is shared, so that what has only noise for a slope moves less.
+        self._mean += 0.3 * (gradient - self._mean)
+        self._square += 0.1 * (gradient * gradient - self._square)
+        # Part of each step size is shared, so that what has only noise for a gradient moves less.
         size = (
             np.sqrt(0.5 * (self._square + np.mean(self._square)) / (1 - 0.9**self._steps)) + 1e-12
         )
@@ -76,12 +76,12 @@ class _Projection:
         if self._is_full:
             self.values = self._weights[:, None] * (np.eye(len(logs)) + self._mixing.values)
 
-    def step(self, slope: Array, pace: float) -> None:
-        logs, stretch = self._logs.values, slope * self.values
+    def step(self, gradient: Array, pace: float) -> None:
+        logs, stretch = self._logs.values, gradient * self.values
         if self._is_full:
             stretch = stretch.sum(axis=1)
             self._mixing.step(
-                slope * self._weights[:, None] + _MIXING_PENALTY * self._mixing.values, pace
+                gradient * self._weights[:, None] + _MIXING_PENALTY * self._mixing.values, pace
             )
         self._logs.step(
             stretch + _WEIGHT_PENALTY * (logs - logs[self._is_real].mean()) * self._is_real, pace
@@ -90,7 +90,7 @@ class _Projection:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class MetricLearner:
     """Rows of about unit spread, and what their neighbours should agree on."""
 
     points: Array
@@ -98,12 +98,12 @@ class Lesson:
     seed: int
     n_jobs: int | None = None
 
-    def _anchors(self, teachers: Array, rng: np.random.Generator) -> Array:
-        votes = self.targets.votes[teachers]
-        most = min(max(len(teachers) // 4, _LEAST_ANCHORS), _MOST_ANCHORS)
-        if len(teachers) <= most and not np.ptp(votes):
-            return teachers
-        return rng.choice(teachers, min(len(teachers), most), p=votes / votes.sum())
+    def _anchors(self, trained: Array, rng: np.random.Generator) -> Array:
+        votes = self.targets.votes[trained]
+        most = min(max(len(trained) // 4, _MIN_ANCHORS), _MAX_ANCHORS)
+        if len(trained) <= most and not np.ptp(votes):
+            return trained
+        return rng.choice(trained, min(len(trained), most), p=votes / votes.sum())
 
     def _candidates(self, points: Array, metric: str, anchors: Array) -> tuple[Array, Candidates]:
         """The rows that take part in a round, and the candidates numbered among those."""
@@ -114,17 +114,17 @@ class Lesson:
         place = np.cumsum(is_used) - 1
         return np.flatnonzero(is_used), Candidates(place[anchors], place[neighbors])
 
-    def learn(self, metric: str, teachers: Array, is_full: bool, effort: int = 1) -> Array:
-        """Weights, or if ``is_full`` a matrix, under which the ``teachers`` are well predicted."""
+    def learn(self, metric: str, trained: Array, is_full: bool, effort: int = 1) -> Array:
+        """Weights, or if ``is_full`` a matrix, that predict the ``trained`` rows well."""
         rng, (count, width) = np.random.default_rng(self.seed), self.points.shape
-        size = -(-width // LANES) * LANES
+        size = -(-width // GRADIENT_LANES) * GRADIENT_LANES
         padded = np.zeros((count, size), np.float32)
         padded[:, :width] = self.points.clip(-_LARGEST_VALUE, _LARGEST_VALUE)
         projection = _Projection(width, size, is_full)
         log_sharpness = _Adam(np.log([_FIRST_SHARPNESS]), _SHARPNESS_RATE)
-        rounds = _ROUNDS * effort * (2 if is_full and len(teachers) > 1000 else 1)
+        rounds = _ROUNDS * effort * (2 if is_full and len(trained) > 1000 else 1)
         for round_ in range(rounds):
-            anchors, pace = self._anchors(teachers, rng), 1 - 0.7 * round_ / rounds
+            anchors, pace = self._anchors(trained, rng), 1 - 0.7 * round_ / rounds
             used, candidates = self._candidates(
                 mapped(padded, projection.values)[:, :width], metric, anchors
             )
@@ -133,12 +133,14 @@ class Lesson:
             )
             rows = padded[used]
             for _ in range(_STEPS_PER_ROUND):
-                points, slopes = mapped(rows, projection.values), np.zeros_like(rows)
-                sharpness = min(np.exp(log_sharpness.values[0]), _MOST_SHARPNESS)
-                sharper = learning.soft_vote_slopes(
-                    points, size, metric == "manhattan", sharpness, candidates, targets, slopes
+                points, gradients = mapped(rows, projection.values), np.zeros_like(rows)
+                sharpness = min(np.exp(log_sharpness.values[0]), _MAX_SHARPNESS)
+                sharper = soft_vote_gradient(
+                    points, size, metric == "manhattan", sharpness, candidates, targets, gradients
                 )
-                slope = mapped(rows.T, slopes) if is_full else np.einsum("ij,ij->j", rows, slopes)
-                projection.step(slope * (len(teachers) / len(anchors)), pace)
+                gradient = (
+                    mapped(rows.T, gradients) if is_full else np.einsum("ij,ij->j", rows, gradients)
+                )
+                projection.step(gradient * (len(trained) / len(anchors)), pace)
                 log_sharpness.step(np.array([sharper]), pace)
         return projection.values[:width, :width] if is_full else projection.values[:width]

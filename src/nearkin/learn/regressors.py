@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Self
 
 from sklearn.base import RegressorMixin
 
-from nearkin.kernels.votes import Ballots
+from nearkin.arrays import Array
+from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
 from nearkin.learn.base import (
     K_CONSTRAINT,
@@ -16,7 +17,6 @@ from nearkin.learn.base import (
     RadiusNeighborsMixin,
 )
 from nearkin.learn.targets import Values
-from nearkin.search.checks import Array
 
 
 class RegressorBase(RegressorMixin, NeighborsBase):
@@ -24,7 +24,7 @@ class RegressorBase(RegressorMixin, NeighborsBase):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows of ``X``, and keep their targets: a column of them, or one per output."""
-        self._validate_params()
+        self._check_parameters()
         return self._fit_valid(*self._validated(X, y, reset=True))
 
     def _fit_valid(self, X: Any, y: Any) -> Self:

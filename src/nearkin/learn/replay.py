@@ -1,13 +1,11 @@
 """Letting any scikit-learn scorer judge neighbours that have already been found."""
 
-import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
-from nearkin.kernels.votes import Ballots
-from nearkin.learn.vote import Weights
+from nearkin.kernels.learn.votes import Ballots
 
 
 def _are_equal(one: Any, other: Any) -> bool:
@@ -18,23 +16,18 @@ def _are_equal(one: Any, other: Any) -> bool:
     )
 
 
-def replaying(model: Any, X: Any, ballots: Ballots, weights: Weights, are_own: bool = False) -> Any:
-    """A twin of a fitted kNN estimator, with the ballots' k, that answers ``X`` from them.
+class KnownAnswer(NamedTuple):
+    """The ballots for some queries, which an estimator uses in place of a search."""
 
-    If the rows ``are_own``, a new search would find each as its own neighbour, and is refused.
-    """
-    searching = copy.copy(model)
-    searching.n_neighbors, searching.weights = ballots.k, weights
+    queries: Any
+    ballots: Ballots
+    are_own: bool  # if so, a new search would find each row as its own neighbour
 
-    def answer(queries: Any) -> Ballots:
-        if queries is X or _are_equal(queries, X):
-            return ballots
-        if are_own:
+    def covers(self, queries: Any) -> bool:
+        if queries is self.queries or _are_equal(queries, self.queries):
+            return True
+        if self.are_own:
             raise ValueError(
                 "in leave-one-out, a scorer must predict all of the X that it is given"
             )
-        return searching._ballots(queries)
-
-    twin = copy.copy(searching)
-    twin._ballots = answer
-    return twin
+        return False

@@ -7,20 +7,20 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.arrays import Array
 from nearkin.estimating import validated
-from nearkin.kernels.learning import Targets
+from nearkin.kernels.learn.gradient import Targets
 from nearkin.learn.auto.judging import Judge
 from nearkin.learn.auto.scaling import SCALES, Scaling
 from nearkin.learn.auto.ties import TiedIndex
-from nearkin.learn.metric_learning import Lesson
+from nearkin.learn.metric_learning import MetricLearner
 from nearkin.learn.targets import Labels, label_columns
-from nearkin.search.checks import Array
+from nearkin.sklearn_internals import Interval, StrOptions
 
-_MOST_ROWS, _MOST_ANCHORS = 20_000, 2500
-_MOST_TRIED_SINGLY = 40
+_MAX_ROWS, _MAX_ANCHORS = 20_000, 2500
+_MAX_TRIED_SINGLY = 40
 _RENT = 0.35  # what a column must earn, in standard errors of the loss
 
 
@@ -86,19 +86,19 @@ class NeighborsFeatureSelector(SelectorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Choose the columns, for the class labels ``y``."""
-        self._validate_params()
+        self._check_parameters()
         X, y = validated(self, X, y, dtype=np.float64, ensure_min_samples=2)
         random = check_random_state(self.random_state)
-        rows = random.permutation(len(X))[:_MOST_ROWS]
+        rows = random.permutation(len(X))[:_MAX_ROWS]
         labels = Labels(label_columns(y)[0][rows, 0])
         points = Scaling.fit(self.scale, X[rows])(X[rows])
         spreads = points.std(axis=0)
         targets = Targets(labels.codes.astype(np.float64), True, np.ones(len(rows)))
         even = (points - points.mean(axis=0)) / np.where(spreads > 0, spreads, 1)
-        lesson = Lesson(even, targets, random.randint(2**31 - 1), self.n_jobs)
-        learned = lesson.learn("manhattan", np.arange(len(rows)), False, effort=2)
+        learner = MetricLearner(even, targets, random.randint(2**31 - 1), self.n_jobs)
+        learned = learner.learn("manhattan", np.arange(len(rows)), False, effort=2)
         self.feature_weights_ = learned * (spreads > 0)
-        anchors = np.arange(min(len(rows), _MOST_ANCHORS))
+        anchors = np.arange(min(len(rows), _MAX_ANCHORS))
         judge = Judge(labels.codes, labels.weights(None), anchors, np.ones(len(anchors)))
         kept = self._choose(
             points, judge, np.argsort(-self.feature_weights_, kind="stable").tolist()
@@ -113,14 +113,14 @@ class NeighborsFeatureSelector(SelectorMixin, BaseEstimator):
             found = index.rings(chosen[judge.anchors], k, judge.anchors)
             return judge.row_losses(found, found.ballots("distance"))
 
-        sizes = np.unique(np.geomspace(1, len(ranking), _MOST_TRIED_SINGLY).round().astype(int))
+        sizes = np.unique(np.geomspace(1, len(ranking), _MAX_TRIED_SINGLY).round().astype(int))
         by_size = [losses(ranking[:size]) for size in sizes]
         rent = _RENT * min(by_size, key=np.sum).std() * len(judge.anchors) ** 0.5
         best = int(
             np.argmin([loss.sum() + rent * size for loss, size in zip(by_size, sizes, strict=True)])
         )
         kept, total = ranking[: sizes[best]], by_size[best].sum()
-        for column in kept[: -_MOST_TRIED_SINGLY - 1 : -1]:
+        for column in kept[: -_MAX_TRIED_SINGLY - 1 : -1]:
             fewer = [other for other in kept if other != column]
             if fewer and (without := losses(fewer).sum()) <= total + rent:
                 kept, total = fewer, without

@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.multiclass import check_classification_targets
 
-from nearkin.search.checks import Array
+from nearkin.arrays import Array
 
 
 def _appended(buffer: Array, size: int, more: Array) -> Array:

@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils._param_validation import StrOptions
 
 from nearkin.learn.base import (
     K_CONSTRAINT,
@@ -15,6 +14,7 @@ from nearkin.learn.base import (
     RadiusNeighborsMixin,
     rows_of,
 )
+from nearkin.sklearn_internals import StrOptions
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
@@ -58,7 +58,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of ``X``."""
-        self._validate_params()
+        self._check_parameters()
         self._fit_rows(self._validated(X, reset=True))
         return self
 
@@ -102,7 +102,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of ``X``."""
-        self._validate_params()
+        self._check_parameters()
         self._fit_rows(self._validated(X, reset=True))
         self._n_features_out = self.n_samples_fit_
         return self

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
-from nearkin.kernels import votes
-from nearkin.kernels.votes import Ballots, Mixtures
-from nearkin.search.checks import Array
+from nearkin.arrays import NO_FLOATS, NO_INT64, Array
+from nearkin.kernels.learn import votes
+from nearkin.kernels.learn.votes import Ballots, Mixtures
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import split
-from nearkin.search.rulers import NO_FLOATS, NO_INT64
+from nearkin.sklearn_internals import StrOptions
 
 Weights = str | Callable[[Array], Any] | None
 

@@ -7,21 +7,21 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from nearkin.arrays import Array, Matrix
 from nearkin.estimating import validated
-from nearkin.kernels.learning import count_supported
+from nearkin.kernels.learn.support import count_supported
 from nearkin.learn.classifiers import KNeighborsClassifier
 from nearkin.learn.metric_learning import others_nearest
 from nearkin.learn.targets import Labels, label_columns
 from nearkin.search import threads
-from nearkin.search.checks import Array, Matrix
 from nearkin.search.index import Index
+from nearkin.sklearn_internals import Interval, StrOptions
 
 _MULTIPLIERS = (0.2, 0.8, 1.5, 2.0, 4.0)
-_MOST_ANCHORS, _MOST_ADJUSTED, _SPARE_CANDIDATES = 2000, 100, 25
-_MOST_BINS = 16
+_MAX_ANCHORS, _MAX_ADJUSTED, _SPARE_CANDIDATES = 2000, 100, 25
+_MAX_BINS = 16
 _FLOOR = 1e-3  # of the largest weight, so that a feature with no information of its own can return
 _NEAR_ZERO = 1e-150
 
@@ -42,7 +42,7 @@ def mutual_information(X: Matrix, labels: Labels) -> Array:
         members = sparse.csr_array((np.ones(X.shape[0]), (np.arange(X.shape[0]), labels.codes)))
         present = ((X != 0).T @ members).toarray()
         return _information(np.stack([present, labels.counts - present], axis=1))
-    bins = int(np.clip((len(X) / classes) ** 0.5 / 2, 2, _MOST_BINS))
+    bins = int(np.clip((len(X) / classes) ** 0.5 / 2, 2, _MAX_BINS))
     edges = np.quantile(X, np.arange(1, bins) / bins, axis=0)
     # A value at an edge has a level of its own, which keeps a common value apart from the rest.
     counts = [
@@ -178,7 +178,7 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the weights, and index the weighted rows."""
-        self._validate_params()
+        self._check_parameters()
         X, y = validated(self, X, y, accept_sparse="csr", dtype=np.float64)
         labels, is_sparse = Labels(label_columns(y)[0][:, 0]), sparse.issparse(X)
         self.metric_ = (
@@ -195,8 +195,8 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
             weights = np.divide(
                 weights, spreads, out=np.zeros_like(weights), where=np.ptp(X, axis=0) > 0
             )
-        anchors = np.sort(check_random_state(self.random_state).permutation(len(y))[:_MOST_ANCHORS])
-        features = np.argsort(-information, kind="stable")[:_MOST_ADJUSTED]
+        anchors = np.sort(check_random_state(self.random_state).permutation(len(y))[:_MAX_ANCHORS])
+        features = np.argsort(-information, kind="stable")[:_MAX_ADJUSTED]
         self.n_iter_ = 0
         while self.n_iter_ < self.max_iter and len(y) > 1:
             self.n_iter_ += 1
@@ -222,9 +222,9 @@ class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
         workers = threads.thread_count(self.n_jobs, 100 * is_ally.size)
 
         def objective(state: tuple[Array, Array]) -> int:
-            room = np.empty(k + 1, np.int64)
+            scratch = np.empty(k + 1, np.int64)
             return count_supported(
-                pairs.similarities(*state), is_ally, count, k, float(self.share), room
+                pairs.similarities(*state), is_ally, count, k, float(self.share), scratch
             )
 
         columns = points[:, features].tocsc() if sparse.issparse(points) else points[:, features]

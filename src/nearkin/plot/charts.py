@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from nearkin.plot import style
 
-_MOST_CONFUSED, _MOST_COUNTED, _MOST_BARS, _MOST_DOTS = 40, 14, 25, 5000
+_MAX_CONFUSED, _MAX_COUNTED, _MAX_BARS, _MAX_DOTS = 40, 14, 25, 5000
 _SCORE_NAMES = {
     "inertia": "inertia",
     "elbow": "elbow: depth below the chord",
@@ -58,7 +58,7 @@ def confusion(actual: Any, predicted: Any, ax: Any = None) -> Any:
     classes, codes, sizes = np.unique(
         np.concatenate([actual, predicted]), return_inverse=True, return_counts=True
     )
-    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CONFUSED])
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_CONFUSED])
     places = np.full(len(classes), -1)
     places[shown] = np.arange(len(shown))
     rows, columns = places[codes].reshape(2, -1)
@@ -68,7 +68,7 @@ def confusion(actual: Any, predicted: Any, ax: Any = None) -> Any:
     )
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     ax.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # the root shows rare mistakes
-    for (row, column), count in np.ndenumerate(counts) if len(shown) <= _MOST_COUNTED else ():
+    for (row, column), count in np.ndenumerate(counts) if len(shown) <= _MAX_COUNTED else ():
         ax.text(
             column,
             row,
@@ -78,7 +78,7 @@ def confusion(actual: Any, predicted: Any, ax: Any = None) -> Any:
             color="white" if shares[row, column] > 0.35 else style.INK,
         )
     labels = list(map(style.short, classes[shown]))
-    text = {**style.plain(), "fontsize": 10 if len(shown) <= _MOST_COUNTED else 7}
+    text = {**style.plain(), "fontsize": 10 if len(shown) <= _MAX_COUNTED else 7}
     slant = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 40 else {}
     ax.set_xticks(range(len(labels)), labels, **text, **slant)
     ax.set_yticks(range(len(labels)), labels, **text)
@@ -88,7 +88,7 @@ def confusion(actual: Any, predicted: Any, ax: Any = None) -> Any:
 
 def predicted_and_actual(actual: Any, predicted: Any, ax: Any = None) -> Any:
     """A regression's answers against the truth."""
-    ax, step = style.axes(ax), len(actual) // _MOST_DOTS + 1
+    ax, step = style.axes(ax), len(actual) // _MAX_DOTS + 1
     actual, predicted = np.asarray(actual)[::step], np.asarray(predicted)[::step]
     ax.scatter(
         actual,
@@ -99,7 +99,7 @@ def predicted_and_actual(actual: Any, predicted: Any, ax: Any = None) -> Any:
         color=style.BLUE,
         rasterized=len(actual) > 1000,
     )
-    ax.axline((actual.mean(), actual.mean()), slope=1, color=style.GREY, linestyle="--")
+    ax.axline((actual.mean(), actual.mean()), gradient=1, color=style.GREY, linestyle="--")
     ax.set(xlabel="actual", ylabel="predicted")
     return ax
 
@@ -109,7 +109,7 @@ def feature_weights(model: Any, names: Any = None, ax: Any = None) -> Any:
     ax, weights = style.axes(ax), np.asarray(getattr(model, "feature_weights_", model))
     if names is None:
         names = getattr(model, "feature_names_in_", [f"x{index}" for index in range(len(weights))])
-    shown = np.argsort(-weights, kind="stable")[:_MOST_BARS][::-1]
+    shown = np.argsort(-weights, kind="stable")[:_MAX_BARS][::-1]
     ax.barh(range(len(shown)), weights[shown], color=style.BLUE)
     ax.set_yticks(
         range(len(shown)), [style.short(names[index]) for index in shown], **style.plain()

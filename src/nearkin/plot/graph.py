@@ -7,7 +7,7 @@ import graphviz
 from nearkin.plot.style import GREEN, GREY, SKY
 from nearkin.textbook.tree import NO_NODE, TextbookKDTree, point_text
 
-_MOST_LEVELS = 7
+_MAX_LEVELS = 7
 
 
 class _Graph(graphviz.Digraph):
@@ -51,7 +51,7 @@ def tree_graph(
     )
     graph.attr(ordering="out")
     level = [tree.root]
-    for depth in range(_MOST_LEVELS):
+    for depth in range(_MAX_LEVELS):
         for node in level:
             axis = tree.axes[node]
             name = graphviz.escape(str(tree.axis_name(axis) if names is None else names[axis]))
@@ -60,7 +60,7 @@ def tree_graph(
             graph.node(str(node), graphviz.nohtml(label), fillcolor=fills.get(node, "white"))
             for child, side in ((tree.left[node], "≤"), (tree.right[node], "≥")):
                 if child != NO_NODE:
-                    if depth == _MOST_LEVELS - 1:
+                    if depth == _MAX_LEVELS - 1:
                         graph.node(str(child), "…", color=GREY)
                     graph.edge(str(node), str(child), f" {side} {tree.points[node, axis]:g}")
         level = [child for node in level for child in tree.children(node)]

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
+from nearkin.arrays import Array
 from nearkin.plot import style
-from nearkin.search.checks import Array, as_matrix
+from nearkin.search.checks import as_matrix
 
-_MOST_DOTS, _MOST_CLASSES, _GRID = 10_000, 40, 250
+_MAX_DOTS, _MAX_CLASSES, _GRID = 10_000, 40, 250
 
 
 class _Plane(NamedTuple):
@@ -33,7 +34,7 @@ def _plane(X: Any, names: Any = None) -> _Plane:
         )
     from sklearn.utils.extmath import randomized_svd
 
-    sample = rows[:: len(rows) // _MOST_DOTS + 1]
+    sample = rows[:: len(rows) // _MAX_DOTS + 1]
     centre = np.nanmean(sample, axis=0)
     directions = np.zeros((2, rows.shape[1]))
     found = randomized_svd(np.nan_to_num(sample - centre), 2, random_state=0)[2]
@@ -46,7 +47,7 @@ def _plane(X: Any, names: Any = None) -> _Plane:
 
 
 def _is_amount(y: Array) -> bool:
-    return y.dtype.kind == "f" and len(np.unique(y[:5000])) > _MOST_CLASSES // 2
+    return y.dtype.kind == "f" and len(np.unique(y[:5000])) > _MAX_CLASSES // 2
 
 
 def _scatter(ax: Any, plane: _Plane, y: Any, classes: Any = None) -> None:
@@ -57,13 +58,13 @@ def _scatter(ax: Any, plane: _Plane, y: Any, classes: Any = None) -> None:
         )
     order = np.random.default_rng(0).permutation(count)
     dots = {
-        "s": np.clip(12_000 / min(count, _MOST_DOTS), 3, 26),
+        "s": np.clip(12_000 / min(count, _MAX_DOTS), 3, 26),
         "linewidths": 0,
         "alpha": 0.8,
         "rasterized": count > 1000,
     }
     if classes is None and _is_amount(y):
-        shown = order[:_MOST_DOTS]
+        shown = order[:_MAX_DOTS]
         ax.figure.colorbar(
             ax.scatter(*plane.points[shown].T, c=y[shown], cmap="viridis", **dots), ax=ax
         )
@@ -73,7 +74,7 @@ def _scatter(ax: Any, plane: _Plane, y: Any, classes: Any = None) -> None:
         for code in range(len(classes)):
             members = order[codes == code]
             # Each class is thinned alike, but a rare one keeps enough rows to be seen.
-            shown = members[: max(len(members) * _MOST_DOTS // count, 50)]
+            shown = members[: max(len(members) * _MAX_DOTS // count, 50)]
             handles.append(
                 ax.scatter(
                     *plane.points[shown].T,
@@ -82,7 +83,7 @@ def _scatter(ax: Any, plane: _Plane, y: Any, classes: Any = None) -> None:
                     zorder=2 - len(members) / count,
                 )
             )
-        if len(classes) <= _MOST_CLASSES:
+        if len(classes) <= _MAX_CLASSES:
             style.legend(ax, handles, list(classes))
             for handle in ax.get_legend().legend_handles:
                 handle.set_sizes([36])

@@ -8,15 +8,15 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.patches import Circle, Rectangle
 
-from nearkin.kernels.tree import CHILD
+from nearkin.arrays import Array
+from nearkin.kernels.tree.layout import CHILD
 from nearkin.plot.style import BLUE, GREEN, GREY, INK, ORANGE, RED, axes
-from nearkin.search.checks import Array
 from nearkin.search.engines.trees import TreeEngine
 from nearkin.search.index import Index
 from nearkin.textbook.tree import NO_NODE, Search, Step, TextbookKDTree
 
-_MOST_DEPTH, _MOST_NUMBERED, _MOST_DOTS, _MOST_SHAPES = 9, 40, 5000, 1200
-MOST_FRAMES = 60
+_MAX_DEPTH, _MAX_NUMBERED, _MAX_DOTS, _MAX_SHAPES = 9, 40, 5000, 1200
+MAX_FRAMES = 60
 
 
 def _frame(tree: TextbookKDTree, search: Search | None) -> Array:
@@ -42,7 +42,7 @@ def _child_cells(tree: TextbookKDTree, node: int, cell: Array) -> Iterator[tuple
 
 
 def _dots(ax: Any, points: Array) -> None:
-    shown = points[:: len(points) // _MOST_DOTS + 1]
+    shown = points[:: len(points) // _MAX_DOTS + 1]
     ax.scatter(
         *shown.T,
         s=np.clip(2000 / len(shown), 1, 28),
@@ -54,7 +54,7 @@ def _dots(ax: Any, points: Array) -> None:
 
 def _draw_splits(ax: Any, tree: TextbookKDTree, frame: Array) -> None:
     level, lines, widths, colors = [(tree.root, frame)], [], [], []
-    for depth in range(_MOST_DEPTH):
+    for depth in range(_MAX_DEPTH):
         for node, cell in level:
             line = cell.copy()
             line[:, tree.axes[node]] = tree.points[node, tree.axes[node]]
@@ -64,7 +64,7 @@ def _draw_splits(ax: Any, tree: TextbookKDTree, frame: Array) -> None:
         level = [pair for node, cell in level for pair in _child_cells(tree, node, cell)]
     ax.add_collection(LineCollection(lines, linewidths=widths, colors=colors, gid="splits"))
     _dots(ax, tree.points)
-    for row, point in enumerate(tree.points if len(tree) <= _MOST_NUMBERED else ()):
+    for row, point in enumerate(tree.points if len(tree) <= _MAX_NUMBERED else ()):
         ax.annotate(str(row), point, xytext=(5, 5), textcoords="offset points")
     ax.set(xlim=frame[:, 0], ylim=frame[:, 1], aspect="equal", xlabel="x", ylabel="y")
 
@@ -152,7 +152,7 @@ def search_animation(tree: TextbookKDTree, query: Any, k: int = 1, ax: Any = Non
         )
         return drawn
 
-    counts = np.unique(np.linspace(1, len(search.steps), MOST_FRAMES).round().astype(int)).tolist()
+    counts = np.unique(np.linspace(1, len(search.steps), MAX_FRAMES).round().astype(int)).tolist()
     return FuncAnimation(ax.figure, show, counts, interval=1100)
 
 
@@ -177,7 +177,7 @@ def cells(tree: Index, ax: Any = None) -> Any:
                 else [s]
                 for s in slots
             ]
-            if sum(map(len, below)) > _MOST_SHAPES:
+            if sum(map(len, below)) > _MAX_SHAPES:
                 break
             slots = [slot for group in below for slot in group]
         for x, y, a, b in (bounds[node, :, lane].tolist() for node, lane in slots):

@@ -4,31 +4,22 @@ import math
 import sys
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearkin import forks
+from nearkin.arrays import Array, Matrix, is_pandas_frame, is_sparse
 from nearkin.limits import free_memory
 from nearkin.search import threads
 
-Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a 2-D float32 or float64 array, or a canonical scipy.sparse.csr_array
-
-MOST_ROWS = 2**31 - 64
-MOST_DENSE_COLUMNS = 2**20
-MOST_SPARSE_COLUMNS = 2**28
+MAX_ROWS = 2**31 - 64
+MAX_DENSE_COLUMNS = 2**20
+MAX_SPARSE_COLUMNS = 2**28
 _CHECKED_AT_ONCE = 1 << 19
-_MOST_SUMMED = 32
+_MAX_SUMMED = 32
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _ALWAYS_FITS = 1 << 26
-
-
-def is_sparse(data: Any) -> bool:
-    # Whoever has a sparse matrix has imported its module.
-    module = None if type(data) is np.ndarray else sys.modules.get("scipy.sparse")
-    return module is not None and module.issparse(data)
 
 
 def _cell(values: Array, index: int, sparse: Any = None) -> str:
@@ -80,7 +71,7 @@ def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
 
 
 def is_finite(values: Array, n_jobs: int | None = 1) -> bool:
-    if values.size <= _MOST_SUMMED and math.isfinite(sum(values.ravel().tolist())):
+    if values.size <= _MAX_SUMMED and math.isfinite(sum(values.ravel().tolist())):
         return True
     if values.size <= _CHECKED_AT_ONCE:
         return np.count_nonzero(np.isfinite(values)) == values.size
@@ -103,7 +94,7 @@ def check_finite(
         raise ValueError(f"{name} contains {what} {_cell(values, index, sparse)}")
 
 
-def _check_shape(shape: tuple[int, ...], name: str, width: int | None, most_columns: int) -> None:
+def _check_shape(shape: tuple[int, ...], name: str, width: int | None, max_columns: int) -> None:
     if len(shape) != 2:
         hint = f"; use {name}.reshape(1, -1) for one row, or (-1, 1) for one column"
         raise ValueError(
@@ -114,15 +105,15 @@ def _check_shape(shape: tuple[int, ...], name: str, width: int | None, most_colu
         raise ValueError(f"{name} has {shape[1]} columns, but the indexed rows have {width}")
     if shape[1] == 0:
         raise ValueError(f"{name} has no columns")
-    if shape[0] > MOST_ROWS or shape[1] > most_columns:
-        limits = f"{MOST_ROWS} rows and {most_columns} columns"
+    if shape[0] > MAX_ROWS or shape[1] > max_columns:
+        limits = f"{MAX_ROWS} rows and {max_columns} columns"
         raise ValueError(f"{name} has shape {shape}; the limit is {limits}")
 
 
 def _as_sparse(data: Any, name: str, width: int | None, allow_nan: bool) -> Matrix:
     from scipy.sparse import csr_array
 
-    _check_shape(data.shape, name, width, MOST_SPARSE_COLUMNS)
+    _check_shape(data.shape, name, width, MAX_SPARSE_COLUMNS)
     rows = csr_array(data, copy=True)
     try:
         rows.check_format()
@@ -133,10 +124,6 @@ def _as_sparse(data: Any, name: str, width: int | None, allow_nan: bool) -> Matr
     check_finite(rows.data, name, allow_nan, 1, rows)
     rows.eliminate_zeros()
     return rows
-
-
-def is_pandas_frame(data: Any) -> bool:
-    return type(data) is getattr(sys.modules.get("pandas"), "DataFrame", None)
 
 
 def check_unmasked(data: Any, name: str) -> None:
@@ -185,7 +172,7 @@ def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool =
         values = data.to_numpy() if is_pandas_frame(data) else np.asarray(data)  # much sooner
     except ValueError:
         raise ValueError(f"{name} must have the same number of columns in every row") from None
-    _check_shape(values.shape, name, width, MOST_DENSE_COLUMNS)
+    _check_shape(values.shape, name, width, MAX_DENSE_COLUMNS)
     if values.dtype.kind in "US" and not isinstance(data, np.ndarray):
         values = np.asarray(data, dtype=object)  # to blame the word, not the numbers around it
     check_unmasked(data, name)

@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.answers import deal_pairs, merge_nearest, sort_groups
-from nearkin.kernels.collect import Sink
-from nearkin.kernels.sorting import LANES, Pairs
-from nearkin.search import threads
-from nearkin.search.checks import Array, check_fits
-from nearkin.search.engines.base import Engine, Request, Task
-from nearkin.search.rulers import NO_FLOATS, NO_INT64, calling_back
+from nearkin.arrays import Array
+from nearkin.kernels.collect.answers import deal_pairs, merge_nearest, sort_groups
+from nearkin.kernels.collect.job import Output, nearest_output, pair_output
+from nearkin.kernels.collect.sorting import SORT_LANES, Pairs
+from nearkin.search import costs, threads
+from nearkin.search.checks import check_fits
+from nearkin.search.computers import calling_back
+from nearkin.search.engines.base import Engine, QueryBatch, Task
 
-# A radius search first has room for this many pairs per query, within a total. Untouched room
+# A radius search first allocates this many pairs per query, within a total. Untouched memory
 # costs nothing; a task that runs out counts its pairs, and is run again if they will all fit.
-_HOPED_PAIRS, _MOST_HOPED_PAIRS = 2048, 1 << 24
+_HOPED_PAIRS, _MAX_HOPED_PAIRS = 2048, 1 << 24
 _BYTES_PER_PAIR = 48  # listed with its owner, then grouped
-_SORT_CYCLES_PER_PAIR = 30
-_MOST_SORTED_AT_ONCE = 1 << 21
+_MAX_SORTED_AT_ONCE = 1 << 21
 
 
 class Found(NamedTuple):
@@ -61,47 +61,45 @@ def without_own(rows: Array, own: Array, *parts: Array) -> list[Array]:
     return [part[~is_own].reshape(count, k - 1, *part.shape[2:]) for part in parts]
 
 
-def nearest(engine: Engine, request: Request) -> Pairs:
+def nearest(engine: Engine, batch: QueryBatch) -> Pairs:
     """Each query's first k rows within its radius, padded with (inf, -1)."""
-    with calling_back(engine.metric, engine.ruler, engine.stored, request.queries) as ruler:
-        plan = engine.plan(request, ruler)
-        shape = (request.queries.shape[0], request.k)
+    with calling_back(engine.metric, engine.computer, engine.stored, batch.rows) as computer:
+        plan = engine.plan(batch, computer)
+        shape = (batch.rows.shape[0], batch.k)
         answers = [new_pairs(shape) for _ in range(plan.tasks[-1].part + 1)]
-        sinks = [Sink(*answer, NO_INT64, NO_INT64) for answer in answers]
-        threads.run([partial(task.run, sinks[task.part]) for task in plan.tasks], plan.threads)
+        outputs = [nearest_output(*answer) for answer in answers]
+        threads.run([partial(task.run, outputs[task.part]) for task in plan.tasks], plan.threads)
     return reduce(merge, answers)
 
 
-def within(engine: Engine, request: Request, count_only: bool) -> tuple[Array, list[Found]]:
+def within(engine: Engine, batch: QueryBatch, count_only: bool) -> tuple[Array, list[Found]]:
     """How many rows are within each query's radius, and unless only counting, which."""
-    count = request.queries.shape[0]
-    with calling_back(engine.metric, engine.ruler, engine.stored, request.queries) as ruler:
-        plan = engine.plan(request, ruler)
+    count = batch.rows.shape[0]
+    with calling_back(engine.metric, engine.computer, engine.stored, batch.rows) as computer:
+        plan = engine.plan(batch, computer)
         counts = np.zeros((plan.tasks[-1].part + 1, count), np.int64)
-        hoped = (
-            0 if count_only else min(_HOPED_PAIRS, _MOST_HOPED_PAIRS // counts.size, engine.size)
-        )
-        sinks = [_pair_sink(hoped * task.queries, counts[task.part]) for task in plan.tasks]
+        hoped = 0 if count_only else min(_HOPED_PAIRS, _MAX_HOPED_PAIRS // counts.size, engine.size)
+        outputs = [pair_output(hoped * task.queries, counts[task.part]) for task in plan.tasks]
 
-        def run(task: Task, sink: Sink) -> Iterator[None]:
-            for _ in task.run(sink):
-                if not count_only and sink.owners[-1] > len(sink.rows):
+        def run(task: Task, output: Output) -> Iterator[None]:
+            for _ in task.run(output):
+                if not count_only and output.pair_count[0] > len(output.rows):
                     _check_pairs_fit(int(counts.sum()))
                 yield
 
         threads.run(
-            [partial(run, *both) for both in zip(plan.tasks, sinks, strict=True)], plan.threads
+            [partial(run, *both) for both in zip(plan.tasks, outputs, strict=True)], plan.threads
         )
         if count_only:
             return counts.sum(axis=0), []
         _check_pairs_fit(int(counts.sum()))
         again = []
-        for index, (task, sink) in enumerate(zip(plan.tasks, sinks, strict=True)):
-            if sink.owners[-1] > len(sink.rows):
-                sinks[index] = _pair_sink(sink.owners[-1], sink.counts)
-                again.append(partial(task.run, sinks[index]))
+        for index, (task, output) in enumerate(zip(plan.tasks, outputs, strict=True)):
+            if output.pair_count[0] > len(output.rows):
+                outputs[index] = pair_output(output.pair_count[0], output.counts)
+                again.append(partial(task.run, outputs[index]))
         threads.run(again, plan.threads)
-    return counts.sum(axis=0), [_listed(sink) for sink in sinks]
+    return counts.sum(axis=0), [_listed(output) for output in outputs]
 
 
 def _check_pairs_fit(pairs: int) -> None:
@@ -109,16 +107,10 @@ def _check_pairs_fit(pairs: int) -> None:
     check_fits(pairs * _BYTES_PER_PAIR, f"{pairs:,} or more pairs within the radius", advice)
 
 
-def _pair_sink(room: int, counts: Array) -> Sink:
-    owners = np.empty(room + 1, np.int64)
-    owners[-1] = 0
-    return Sink(np.empty(room) if room else NO_FLOATS, np.empty(room, np.int64), owners, counts)
-
-
-def _listed(sink: Sink) -> Found:
-    used = sink.owners[-1]
-    assert used <= len(sink.rows)
-    return Found(Pairs(sink.distances[:used], sink.rows[:used]), sink.owners[:used])
+def _listed(output: Output) -> Found:
+    used = output.pair_count[0]
+    assert used <= len(output.rows)
+    return Found(Pairs(output.distances[:used], output.rows[:used]), output.owners[:used])
 
 
 def group(counts: Array, lists: list[Found], by_row: bool, n_jobs: int | None) -> Neighborhoods:
@@ -130,11 +122,11 @@ def group(counts: Array, lists: list[Found], by_row: bool, n_jobs: int | None) -
         deal_pairs(*lists.pop(), cursors, grouped)
 
     def sort(block: slice) -> None:
-        room = int(counts[block].max()) + LANES
+        capacity = int(counts[block].max()) + SORT_LANES
         bounds = offsets[block.start : block.stop + 1]
-        sort_groups(grouped, bounds, by_row, new_pairs(room), new_pairs(room))
+        sort_groups(grouped, bounds, by_row, new_pairs(capacity), new_pairs(capacity))
 
-    workers = threads.thread_count(n_jobs, total * _SORT_CYCLES_PER_PAIR)
-    most = _MOST_SORTED_AT_ONCE * len(counts) // max(total, 1)
+    workers = threads.thread_count(n_jobs, total * costs.SORTING)
+    most = _MAX_SORTED_AT_ONCE * len(counts) // max(total, 1)
     threads.map_threads(sort, threads.shares(len(counts), workers, most), workers)
     return Neighborhoods(*grouped, offsets)

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from nearkin.kernels.copying import copy_checking, copy_from_columns
+from nearkin.arrays import Array
+from nearkin.kernels.distance.copying import copy_checking, copy_from_columns
 from nearkin.kernels.machine.spans import aligned
 from nearkin.search import threads
-from nearkin.search.checks import Array, check_finite, is_finite
+from nearkin.search.checks import check_finite, is_finite
 
-_LEAST_SHARED, _AT_ONCE = 1 << 15, 1 << 18  # values
-_LEAST_ROWS = 128  # at once, so that columns are read in whole cache lines
+_MIN_SHARED, _AT_ONCE = 1 << 15, 1 << 18  # values
+_MIN_ROWS = 128  # at once, so that columns are read in whole cache lines
 
 
 def _copy(rows: Array, n_jobs: int | None, checks: bool) -> tuple[Array, bool]:
-    if rows.size < _LEAST_SHARED:
+    if rows.size < _MIN_SHARED:
         own = np.array(rows, order="C")
         return own, not checks or is_finite(own)
     own, width = aligned(rows.shape, rows.dtype), rows.shape[1]
@@ -27,7 +28,7 @@ def _copy(rows: Array, n_jobs: int | None, checks: bool) -> tuple[Array, bool]:
         return not checks or copy_checking(own[block], own[block])
 
     workers = threads.thread_count(n_jobs, rows.size)
-    blocks = threads.shares(len(rows), workers, max(_AT_ONCE // width, _LEAST_ROWS))
+    blocks = threads.shares(len(rows), workers, max(_AT_ONCE // width, _MIN_ROWS))
     return own, all(threads.map_threads(copy, blocks, workers))
 
 

@@ -7,30 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import NO_INT64, Array, Matrix, is_sparse
 from nearkin.forks import LockPerProcess
-from nearkin.kernels.sorting import Pairs
-from nearkin.search import collectors, metrics
+from nearkin.kernels.collect.sorting import Pairs
+from nearkin.search import collectors, fast_paths, metrics
 from nearkin.search.checks import (
-    MOST_ROWS,
-    Array,
-    Matrix,
+    MAX_ROWS,
     as_numbers,
     as_radii,
     check_count,
     check_finite,
     check_fits,
-    is_sparse,
 )
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.copying import by_rows, checked_copy
-from nearkin.search.engines.base import Engine, Request
+from nearkin.search.engines.base import Engine, QueryBatch
+from nearkin.search.metric_table import allows_nan
 from nearkin.search.planner import ALGORITHMS, FILTERS, Settings, first_tree
-from nearkin.search.rulers import NO_INT64
 from nearkin.search.segments import Segment, State
 from nearkin.search.threads import check_n_jobs
 
 _NO_RADIUS = np.array([np.inf])
-_MOST_LOOKED_UP = 128  # neighbours, on the short path for one query
+_MAX_LOOKED_UP = 128  # neighbours, on the short path for one query
 _SERVER_QUERIES = 1e9
 _SERVER_K = 10
 
@@ -84,8 +82,8 @@ class Index:
         if leaf_size is not None:
             leaf_size = check_count(leaf_size, "leaf_size")
         n_jobs = check_n_jobs(n_jobs)
-        allows_nan = metric == "nan_euclidean"
-        rows = as_numbers(X, "X", None, allows_nan)
+        may_be_nan = allows_nan(metric)
+        rows = as_numbers(X, "X", None, may_be_nan)
         if rows.shape[0] == 0:
             raise ValueError("X has no rows")
         self.n_features: int = rows.shape[1]
@@ -94,9 +92,9 @@ class Index:
         settings = Settings(resolved, algorithm, leaf_size, n_jobs)
         is_own = self._is_sparse or not first_tree(settings, rows)  # a tree makes its own copy
         if not is_own:
-            check_finite(rows, "X", allows_nan, n_jobs)
+            check_finite(rows, "X", may_be_nan, n_jobs)
         elif not self._is_sparse:
-            rows = checked_copy(rows, "X", allows_nan, n_jobs)
+            rows = checked_copy(rows, "X", may_be_nan, n_jobs)
         resolved.check_values(rows, "X")
         if algorithm == "kd_tree" and not resolved.fits_kd_tree:
             raise ValueError(f"algorithm 'kd_tree' cannot bound the metric {resolved.name!r}")
@@ -167,8 +165,9 @@ class Index:
             type(Q) is np.ndarray
             and Q.shape == (1, self.n_features)
             and type(k) is int
-            and 0 < k <= _MOST_LOOKED_UP
+            and 0 < k <= _MAX_LOOKED_UP
             and k <= state.live
+            and fast_paths.takes("one_query")
             and max_distance is None
             and Q.dtype.char in "fd"
             and math.isfinite(sum(Q.tolist()[0]))
@@ -186,11 +185,11 @@ class Index:
         )
         check_fits(16 * count * k, f"{k:,} neighbours of each query", "ask about fewer at a time")
         best: Pairs | None = None
-        for segment, engine, request in _requests(state, queries, k, radii, own_numbers):
+        for segment, engine, batch in _batches(state, queries, k, radii, own_numbers):
             # Later segments need look no farther than what has been found.
             if best is not None:
-                request = request._replace(radii=np.minimum(best.keys[:, -1], radii))
-            found = collectors.nearest(engine, request)
+                batch = batch._replace(radii=np.minimum(best.keys[:, -1], radii))
+            found = collectors.nearest(engine, batch)
             segment.renumber(found.items)
             best = found if best is None else collectors.merge(best, found)
         distances, indices = best or collectors.new_pairs((0, k))
@@ -247,8 +246,8 @@ class Index:
         rows = self._like_stored(X, "X")
         with self._changing():
             before = self._state
-            if before.live + rows.shape[0] > MOST_ROWS:
-                raise ValueError(f"X would take the index past its limit of {MOST_ROWS} rows")
+            if before.live + rows.shape[0] > MAX_ROWS:
+                raise ValueError(f"X would take the index past its limit of {MAX_ROWS} rows")
             if rows.shape[0]:
                 self._state = before.with_rows(rows)
         return before.next_number + np.arange(rows.shape[0], dtype=np.int64)
@@ -285,9 +284,9 @@ class Index:
             # Stored rows stand in for the queries. Answering them also loads the kernels.
             stored = segment.choice.engine.stored
             queries = self._as_queries(stored[:: segment.size // 16 + 1])
-            request = Request(queries, min(_SERVER_K + 1, segment.size), _NO_RADIUS, self.n_jobs)
-            engine = segment.choice.engine_for(state.settings, request, _SERVER_QUERIES)
-            collectors.nearest(engine, request._replace(queries=queries[:1]))
+            batch = QueryBatch(queries, min(_SERVER_K + 1, segment.size), _NO_RADIUS, self.n_jobs)
+            engine = segment.choice.engine_for(state.settings, batch, _SERVER_QUERIES)
+            collectors.nearest(engine, batch._replace(rows=queries[:1]))
         return self
 
     def _like_stored(self, data: Any, name: str) -> Matrix:
@@ -317,7 +316,7 @@ class Index:
         return self._as_queries(rows if self._matrix is None else self._matrix[numbers]), numbers
 
     def _radii(self, radius: Any, name: str, count: int) -> Array:
-        may_be_negative = self._metric.name in ("inner_product", "callable")
+        may_be_negative = self._metric.definition.may_be_negative
         return as_radii(radius, name, count, allow_negative=may_be_negative)
 
     def _within(self, Q: Any, r: Any, count_only: bool) -> tuple[Array, list[collectors.Found]]:
@@ -325,8 +324,8 @@ class Index:
         queries, own_numbers = self._queries(state, Q)
         radii = self._radii(r, "r", queries.shape[0])
         counts, lists = np.zeros(queries.shape[0], np.int64), []
-        for segment, engine, request in _requests(state, queries, 0, radii, own_numbers):
-            more, found = collectors.within(engine, request, count_only)
+        for segment, engine, batch in _batches(state, queries, 0, radii, own_numbers):
+            more, found = collectors.within(engine, batch, count_only)
             counts += more
             for listed in found:
                 segment.renumber(listed.pairs.items)
@@ -334,16 +333,16 @@ class Index:
         return counts, lists
 
 
-def _requests(
+def _batches(
     state: State, queries: Matrix, k: int, radii: Array, own_numbers: Array | None
-) -> Iterator[tuple[Segment, Engine, Request]]:
+) -> Iterator[tuple[Segment, Engine, QueryBatch]]:
     count, settings = queries.shape[0], state.settings
     for segment in state.segments if count else ():
         skips = NO_INT64 if own_numbers is None else segment.find(own_numbers)
-        request = Request(
+        batch = QueryBatch(
             queries, k, radii, settings.n_jobs, skips, segment.removed_at, segment.removed
         )
-        yield segment, segment.choice.engine_for(settings, request, count), request
+        yield segment, segment.choice.engine_for(settings, batch, count), batch
 
 
 def split(values: Array | list[Any], offsets: Array) -> Array:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.rows import measure_all
-from nearkin.search import metrics, rulers, threads
-from nearkin.search.checks import Array, Matrix, as_matrix, check_fits, is_sparse
+from nearkin.arrays import Array, Matrix, is_sparse
+from nearkin.kernels.distance.layout import as_queries, as_rows, longest_row
+from nearkin.kernels.distance.matrix import measure_all
+from nearkin.search import computers, costs, metrics, threads
+from nearkin.search.checks import as_matrix, check_fits
 from nearkin.search.copying import by_rows
-from nearkin.search.engines.scans import exact_cycles
-
-_CYCLES_PER_CALL = 100_000_000
+from nearkin.search.metric_table import allows_nan
 
 
 def pairwise_distances(
@@ -33,7 +33,7 @@ def pairwise_distances(
            [5.]])
     """
     n_jobs = threads.check_n_jobs(n_jobs)
-    queries = as_matrix(X, "X", None, metric == "nan_euclidean", n_jobs)
+    queries = as_matrix(X, "X", None, allows_nan(metric), n_jobs)
     resolved = metrics.resolve_for(X, queries, metric, metric_params)
     resolved.check_values(queries, "X")
     if resolved.name == "precomputed":
@@ -62,17 +62,17 @@ def distance_matrix(
     """
     count, size = queries.shape[0], stored.shape[0]
     check_fits(8 * count * size, f"{count:,} x {size:,} distances", "pass fewer rows at a time")
-    matrix, asked = np.empty((count, size), dtype), rulers.query_maker(stored, queries)
-    per_query = max(size, 1) * exact_cycles(metric, rulers.longest_row(stored))
-    is_interpreted = rulers.is_interpreted(metric, is_sparse(stored))
+    matrix, asked = np.empty((count, size), dtype), as_queries(queries, stored)
+    per_query = max(size, 1) * costs.exact_pair(metric, longest_row(stored))
+    is_interpreted = computers.is_interpreted(metric, is_sparse(stored))
     workers = threads.thread_count(1 if is_interpreted else n_jobs, count * per_query)
-    plain = rulers.make_ruler(metric, stored, rulers.as_rows(stored), screens=dtype == np.float32)
-    with rulers.calling_back(metric, plain, stored, queries) as ruler:
+    plain = computers.make_computer(metric, stored, as_rows(stored), screens=dtype == np.float32)
+    with computers.calling_back(metric, plain, stored, queries) as computer:
 
         def fill(block: slice) -> None:
-            measure_all(ruler, asked(), block.start, block.stop, matrix[block])
+            measure_all(computer, asked(), block.start, block.stop, matrix[block])
 
-        blocks = threads.shares(count, workers, int(_CYCLES_PER_CALL / per_query))
+        blocks = threads.shares(count, workers, int(costs.CALL / per_query))
         threads.map_threads(fill, blocks, workers)
     return matrix
 
@@ -101,7 +101,7 @@ def distance(x: Any, y: Any, metric: Any = "euclidean", **metric_params: Any) ->
             table if hasattr(row, "shape") else [row] if np.ndim(row) == 1 else row,
             name,
             None,
-            metric == "nan_euclidean",
+            allows_nan(metric),
         )
         pair.append(table)
     if pair[0].shape != pair[1].shape:

@@ -7,15 +7,14 @@ calls always choose the same engines and need the same compiled kernels.
 import math
 from dataclasses import dataclass
 
+from nearkin.arrays import Array, Matrix, is_sparse
 from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
-from nearkin.kernels.words import MOST_BYTE_WIDTH
-from nearkin.search import trials
-from nearkin.search.checks import Array, Matrix, is_sparse
+from nearkin.kernels.scan.words import MAX_BYTE_WIDTH
+from nearkin.search import costs, trials
 from nearkin.search.copying import by_rows, copy_rows
-from nearkin.search.engines import axes, inverted, scans, trees
+from nearkin.search.engines import axes, inverted
 from nearkin.search.engines.axes import AxesEncoder
-from nearkin.search.engines.base import Engine, Request
-from nearkin.search.engines.building import build_cycles
+from nearkin.search.engines.base import Engine, QueryBatch
 from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.engines.scans import FilteredScanEngine, ScanEngine
 from nearkin.search.engines.trees import TreeEngine
@@ -27,15 +26,13 @@ FILTERS = ("none", "float32", "int8", "axes")
 
 _ALWAYS_TREE_WIDTH = 4  # up to here, no data makes a scan faster
 _ALWAYS_TRIED_WIDTH = 11
-_LEAST_TREE_ROWS = 16
-_PREPARING_CYCLES = 600_000  # the Python around any preparation
-_LEAST_TRIED_CYCLES = 20_000_000  # a smaller job cannot win back a trial
-_LEAST_FOR_TRIALS = 100  # queries
-_MOST_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
-_MOST_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
+_MIN_TREE_ROWS = 16
+_MIN_FOR_TRIALS = 100  # queries
+_MAX_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
+_MAX_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
 _BEFORE_THE_LIMIT = 1.4  # times as many rows get through while the limit is still falling
 _KEEP_BUILT = 1.15  # what is built already stays, unless it is this much slower
-_LEAST_AXES_WIDTH, _MOST_AXES = 48, 256
+_MIN_AXES_WIDTH, _MAX_AXES = 48, 256
 
 
 @dataclass(frozen=True)
@@ -47,21 +44,13 @@ class Settings:
     filter: str | None = None
 
 
-@dataclass(frozen=True)
-class Demand:
-    """The queries so far, the latest included."""
-
-    count: float
-    latest: Request
-
-
 def _space_width(metric: Metric, rows: Matrix) -> int:
-    return 3 if metric.name == "haversine" else rows.shape[1]
+    return metric.space.width(rows.shape[1]) if metric.space else rows.shape[1]
 
 
 def _fits_bytes(metric: Metric, rows: Array) -> bool:
     has_tile = metric.space is not None and metric.space.norm in ("l2", "dot", "l1")
-    return has_tile and rows.shape[1] <= MOST_BYTE_WIDTH
+    return has_tile and rows.shape[1] <= MAX_BYTE_WIDTH
 
 
 def _tree(settings: Settings, rows: Array, algorithm: str = "kd_tree") -> TreeEngine:
@@ -75,7 +64,7 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
     in_bytes = name != "float32" and _fits_bytes(settings.metric, rows)
     encoder = Encoder.fit(space, rows, in_bytes)
     if name == "axes" and in_bytes and space.norm == "l2":
-        count = min(-(-len(encoder.centre) // 64) * 16, _MOST_AXES)
+        count = min(-(-len(encoder.centre) // 64) * 16, _MAX_AXES)
         workers = thread_count(settings.n_jobs, rows.size)
         encoder = AxesEncoder.on(encoder, axes.leading_axes(encoder, rows, count, workers))
     return FilteredScanEngine(settings.metric, rows, encoder, settings.n_jobs)
@@ -86,7 +75,7 @@ def first_tree(settings: Settings, rows: Array) -> str | None:
     metric, algorithm = settings.metric, settings.algorithm
     if algorithm in ("kd_tree", "ball_tree") and (metric.fits_kd_tree or metric.is_triangular):
         return algorithm
-    is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _LEAST_TREE_ROWS
+    is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _MIN_TREE_ROWS
     is_free = algorithm == "auto" and settings.filter is None
     return "kd_tree" if is_narrow and is_free and metric.fits_kd_tree else None
 
@@ -94,7 +83,7 @@ def first_tree(settings: Settings, rows: Array) -> str | None:
 def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
     """The engine for new rows, which are copied unless they are the index's own."""
     if is_sparse(rows):
-        has_postings = settings.metric.formula in inverted.FORMULAS and settings.filter != "none"
+        has_postings = settings.metric.definition.has_postings and settings.filter != "none"
         return (inverted.InvertedEngine if has_postings else ScanEngine)(settings.metric, rows)
     if algorithm := first_tree(settings, rows):
         return _tree(settings, rows, algorithm)
@@ -110,38 +99,38 @@ def is_open(settings: Settings, engine: Engine) -> bool:
     return is_dense_scan and settings.metric.space is not None and settings.filter is None
 
 
-def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
-    """The engine that is cheapest if as much again is asked as has been so far."""
-    metric, rows, count, k = settings.metric, engine.stored, demand.count, demand.latest.k
+def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float) -> Engine:
+    """The cheapest engine for as many queries again as the ``count`` so far, like the latest."""
+    metric, rows, k = settings.metric, engine.stored, latest.k
     assert metric.space is not None
     size, width = len(rows), _space_width(metric, rows)
     in_bytes = HAS_BYTE_PRODUCTS and _fits_bytes(metric, rows)
-    scanning = scans.query_cycles(size, width, k, in_bytes)
-    filtering = count * scanning + scans.encode_cycles(size, width) + _PREPARING_CYCLES
+    scanning = costs.filtered_query(size, width, k, in_bytes)
+    filtering = count * scanning + costs.encoding(size, width) + costs.PREPARING
     if isinstance(engine, TreeEngine):
         # Other queries, or a larger k, may no longer suit the tree.
         if (
             filtering > count * scanning * 2
-            or trials.Trial(rows, demand.latest).cycles(engine) < 2 * scanning
+            or trials.Trial(rows, latest).cycles(engine) < 2 * scanning
         ):
             return engine
         return _filtered(
             settings, by_rows(engine.rows(), settings.n_jobs), "int8" if in_bytes else "float32"
         )
     is_filtered = isinstance(engine, FilteredScanEngine)
-    exactly = scans.unfiltered_query_cycles(metric, rows, k)
+    exactly = costs.unfiltered_query(metric, rows, k)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
-    trial = trials.Trial(rows, demand.latest)
+    trial = trials.Trial(rows, latest)
     if settings.algorithm == "auto" and metric.fits_kd_tree:
-        spare = min(now, filtering) - build_cycles(size, width) - _PREPARING_CYCLES / 2
-        if trees.uniform_cycles(size, width, k) * count < spare:
+        spare = min(now, filtering) - costs.tree_build(size, width) - costs.PREPARING / 2
+        if costs.tree_query(size, width, k) * count < spare:
             return _tree(settings, rows)
         is_worth_a_trial = spare > min(now, filtering) / 2
         if is_worth_a_trial and (tree := _tree_within(settings, trial, spare / count, count)):
             return tree
     if not is_filtered and now <= filtering:
         return engine
-    if in_bytes and count >= _LEAST_FOR_TRIALS and count * scanning >= _LEAST_TRIED_CYCLES / 2:
+    if in_bytes and count >= _MIN_FOR_TRIALS and count * scanning >= costs.MIN_TRIED / 2:
         return _best_filter(settings, engine, trial, count)
     return engine if is_filtered else _filtered(settings, rows, "int8" if in_bytes else "float32")
 
@@ -149,8 +138,8 @@ def review(settings: Settings, engine: Engine, demand: Demand) -> Engine:
 def _likely_tree_cycles(trial: trials.Trial, width: int, dimension: float) -> float:
     """Rows that fill few dimensions suit a tree, but less so the more columns they lie across."""
     filled = min(dimension, width)
-    steps = trees.uniform_steps(len(trial.rows), 0.8 * filled + math.log2(width / filled), trial.k)
-    return steps * trees.step_cycles(width)
+    steps = costs.tree_steps(len(trial.rows), 0.8 * filled + math.log2(width / filled), trial.k)
+    return steps * costs.TREE_STEP.at(width)
 
 
 def _tree_within(
@@ -159,15 +148,15 @@ def _tree_within(
     """A kd-tree, if a query in it costs less than this. Cheaper tests come first."""
     rows, width = trial.rows, _space_width(settings.metric, trial.rows)
     assert settings.metric.space is not None
-    if width > _MOST_MAPPED_WIDTH and not settings.metric.space.is_identity:
+    if width > _MAX_MAPPED_WIDTH and not settings.metric.space.is_identity:
         return None
-    thinning = rows.size // _MOST_TRIED_VALUES
+    thinning = rows.size // _MAX_TRIED_VALUES
     if width > _ALWAYS_TRIED_WIDTH:
-        if cycles * count < _LEAST_TRIED_CYCLES * max(width / 32, 1):
+        if cycles * count < costs.MIN_TRIED * max(width / 32, 1):
             return None
-        thinning = max(thinning, 4 * (build_cycles(len(rows), width) > cycles * count / 16))
+        thinning = max(thinning, 4 * (costs.tree_build(len(rows), width) > cycles * count / 16))
         dimension, copies = trial.crowding(settings.metric)
-        cycles += copies * scans.candidate_cycles(width)  # a scan measures every tie
+        cycles += copies * costs.CANDIDATE.at(width)  # a scan measures every tie
         if not copies and _likely_tree_cycles(trial, width, dimension) > cycles:
             return None
     if thinning > 1:
@@ -190,7 +179,7 @@ def _best_filter(settings: Settings, engine: Engine, trial: trials.Trial, count:
         return FilteredScanEngine(metric, rows, projecting, settings.n_jobs)
     built = built or FilteredScanEngine(metric, rows, encoder, settings.n_jobs)
     cycles = trial.cycles(built)
-    if cycles <= scans.query_cycles(len(rows), encoder.width, trial.k, False) * _KEEP_BUILT:
+    if cycles <= costs.filtered_query(len(rows), encoder.width, trial.k, False) * _KEEP_BUILT:
         return built
     floats = _filtered(settings, rows, "float32")
     return floats if trial.cycles(floats) < cycles else built
@@ -200,18 +189,25 @@ def _paying_axes(
     settings: Settings, encoder: Encoder, trial: trials.Trial, count: float, is_encoded: bool
 ) -> Encoder | None:
     size, width = len(trial.rows), encoder.width
-    if encoder.space.norm != "l2" or width < _LEAST_AXES_WIDTH:
+    if encoder.space.norm != "l2" or width < _MIN_AXES_WIDTH:
         return None
-    most = min(width // 3 // 16 * 16 + 16 * (width < 96), _MOST_AXES)
-    finding = 4 * axes.sample_size(size, most) * width * most / 12 + most * most * width
+    most = min(width // 3 // 16 * 16 + 16 * (width < 96), _MAX_AXES)
+    finding = (
+        4 * axes.sample_size(size, most) * width * most * costs.FLOAT_PRODUCT + most * most * width
+    )
 
     def gain(kept: int, share: float) -> float:
-        saved = size * (scans.tile_cycles(width, True) - scans.tile_cycles(kept, True))
-        lost = _BEFORE_THE_LIMIT * size * share * scans.candidate_cycles(width) + width * kept / 12
-        preparing = size * width * kept / 12 + is_encoded * scans.encode_cycles(size, width)
+        saved = size * (costs.filtered_pair(width, True) - costs.filtered_pair(kept, True))
+        lost = (
+            _BEFORE_THE_LIMIT * size * share * costs.CANDIDATE.at(width)
+            + width * kept * costs.FLOAT_PRODUCT
+        )
+        preparing = size * width * kept * costs.FLOAT_PRODUCT + is_encoded * costs.encoding(
+            size, width
+        )
         return count * (saved - lost) - preparing
 
-    if gain(most // 2, 0) < 12 * finding + 50 * _PREPARING_CYCLES:
+    if gain(most // 2, 0) < 12 * finding + 50 * costs.PREPARING:
         return None
     leading = axes.leading_axes(encoder, trial.rows, most, thread_count(settings.n_jobs, finding))
     left = trial.shares_left(settings.metric, encoder, leading)

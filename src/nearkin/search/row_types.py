@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.search.checks import Matrix, is_sparse
+from nearkin.arrays import Matrix, is_sparse
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An index's state: immutable segments, merged as in a binary counter so that adding is cheap."""
+"""An index's state: immutable segments, each much smaller than the last, so adding is cheap."""
 
 import sys
 from dataclasses import dataclass, field, replace
@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.kernels.sorting import Pairs
+from nearkin.arrays import NO_INT64, Array, Matrix, is_sparse
+from nearkin.kernels.collect.sorting import Pairs
 from nearkin.search import planner
-from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.collectors import merge
-from nearkin.search.engines.base import Engine, Request
-from nearkin.search.planner import Demand, Settings
-from nearkin.search.rulers import NO_INT64
+from nearkin.search.engines.base import Engine, QueryBatch
+from nearkin.search.planner import Settings
 
 _NEVER = np.iinfo(np.int64).max
 _SIZE_RATIO = 4  # a segment joins the one before it unless that is this many times larger
-_MOST_REMOVED_SHARE = 0.25
+_MAX_REMOVED_SHARE = 0.25
 _REVIEW_GROWTH = 2
 
 
@@ -28,13 +27,13 @@ class Choice:
         self.asked = 0.0
         self.next_review = 1.0 if planner.is_open(settings, engine) else np.inf
 
-    def engine_for(self, settings: Settings, request: Request, count: float) -> Engine:
+    def engine_for(self, settings: Settings, batch: QueryBatch, count: float) -> Engine:
         self.asked += count
         if self.asked >= self.next_review:
             # Put off first, so that other threads use the engine that is there while this prepares.
             self.next_review = self.asked * _REVIEW_GROWTH
             if planner.is_open(settings, self.engine):
-                self.engine = planner.review(settings, self.engine, Demand(self.asked, request))
+                self.engine = planner.review(settings, self.engine, batch, self.asked)
             if not planner.is_open(settings, self.engine):
                 self.next_review = np.inf
         return self.engine
@@ -172,7 +171,7 @@ class State:
             removed = segment.removed + len(rows)
             if not len(rows):
                 kept.append(segment)
-            elif removed <= _MOST_REMOVED_SHARE * segment.size:
+            elif removed <= _MAX_REMOVED_SHARE * segment.size:
                 kept.append(segment.without(rows))
             elif removed < segment.size:
                 values, known = segment.contents()

@@ -9,11 +9,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from nearkin.kernels.collect import CHORD, LINEAR, ROOT, Reach
-from nearkin.kernels.encode import AS_GIVEN, CENTRED_UNITS, UNITS, unit_rows
-from nearkin.kernels.metrics import TINY
-from nearkin.kernels.rows import BATCH
-from nearkin.search.checks import Array
+from nearkin.arrays import Array
+from nearkin.kernels.collect.job import CHORD, LINEAR, ROOT, Reach
+from nearkin.kernels.distance.formulas import TINY
+from nearkin.kernels.distance.layout import BATCH
+from nearkin.kernels.scan.encode import AS_GIVEN, CENTRED_UNITS, UNITS, unit_rows
 
 ROUNDING = 1 + 2.0**-28  # above the relative error of any sum that the column limit allows
 SAME = Reach(LINEAR, 1.0, 0.0)
@@ -24,7 +24,7 @@ _EPSILON = 2.0**-52
 
 @dataclass(frozen=True)
 class Space:
-    """The rows themselves."""
+    """The plain space, whose points are the rows themselves."""
 
     norm: str  # "l2", "l1", "max", "count" (of unequal columns) or "dot" (the negated product)
     reach: Reach = NEARLY_SAME
@@ -44,6 +44,10 @@ class Space:
     def is_tight(self) -> bool:
         """Whether distances here are the metric's own, but for rounding."""
         return self.is_exact or self.norm == "dot"
+
+    def width(self, columns: int) -> int:
+        """The coordinates of a point, for rows of so many columns."""
+        return columns
 
     def points(self, rows: Array) -> Array:
         return rows
@@ -72,14 +76,17 @@ class UnitSpace(Space):
         return True
 
     def points(self, rows: Array) -> Array:
-        units, room = np.empty(rows.shape), np.empty(BATCH * (rows.shape[1] + 1))
-        unit_rows(np.ascontiguousarray(rows), rows.shape[1], self.form, room, units)
+        units, scratch = np.empty(rows.shape), np.empty(BATCH * (rows.shape[1] + 1))
+        unit_rows(np.ascontiguousarray(rows), rows.shape[1], self.form, scratch, units)
         return units
 
 
 @dataclass(frozen=True)
 class ChordSpace(Space):
     """Points on the unit sphere, where an arc of d has a chord of 2 sin(d / 2)."""
+
+    def width(self, columns: int) -> int:
+        return 3
 
     def points(self, rows: Array) -> Array:
         latitude, longitude = rows.T.astype(np.float64, order="C")

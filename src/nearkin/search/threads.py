@@ -11,40 +11,28 @@ from numbers import Integral
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-import numpy as np
-
 from nearkin import limits
-from nearkin.kernels.waiting import HAS_WAITED, IS_OVER, linger
+from nearkin.kernels.machine.schedule import HAS_WAITED, IS_OVER
+from nearkin.search import costs
 
 # A long task is a generator that yields about every 100 ms, so that it can be stopped.
 Task = Callable[[], Iterator[None] | None]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Waking a thread and handing it a task costs about this many cycles, one thread after another.
-CYCLES_PER_THREAD = 125_000
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 _SHORTEST_NAP, _LONGEST_NAP = 1e-4, 0.02  # seconds
 
 
-class _Crew:
-    """Helper threads that linger after a job.
-
-    Searches come in short parallel phases. A sleeping thread takes as long to wake as one of them
-    lasts, and often wakes on the caller's own core.
-    """
+class _ThreadPool:
+    """Helper threads, started when they are first needed."""
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._posted = np.zeros(1, np.int64)
         self._size = 0
-        self.linger = linger.bind(self._posted, 0)
 
     def _serve(self) -> None:
         while True:
-            seen = int(self._posted[0])
-            if self._calls.empty():
-                self.linger(self._posted, seen)
             self._calls.get()()
 
     def post(self, call: Callable[[], None], helpers: int) -> None:
@@ -55,14 +43,13 @@ class _Crew:
                 self._size += 1
         for _ in range(min(helpers, self._size)):
             self._calls.put(call)
-        self._posted[0] += 1
 
 
-_crew = cache(_Crew)
+_pool = cache(_ThreadPool)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_crew.cache_clear)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def check_n_jobs(n_jobs: Any) -> int | None:
@@ -73,12 +60,12 @@ def check_n_jobs(n_jobs: Any) -> int | None:
 
 def thread_count(n_jobs: int | None, cycles: float = float("inf")) -> int:
     """The threads to divide this much work among. Negative ``n_jobs`` count back, as in joblib."""
-    # This many make cycles / threads + threads × CYCLES_PER_THREAD smallest.
-    if (repaid := (cycles / CYCLES_PER_THREAD) ** 0.5) < 2:
+    # This many make cycles / threads + threads × costs.WAKING smallest.
+    if (repaid := (cycles / costs.WAKING) ** 0.5) < 2:
         return 1
     if n_jobs is None or n_jobs < 0:
         n_jobs = limits.default_threads() + 1 + (n_jobs or -1)
-    return max(1, int(min(n_jobs, _MOST_THREADS, repaid)))
+    return max(1, int(min(n_jobs, _MAX_THREADS, repaid)))
 
 
 def run(tasks: Sequence[Task], threads: int) -> None:
@@ -90,7 +77,6 @@ def run(tasks: Sequence[Task], threads: int) -> None:
         return
     waiting, errors = deque(tasks), list[BaseException]()
     finished: SimpleQueue[None] = SimpleQueue()
-    progress, crew = np.zeros(1, np.int64), _crew()
 
     def work() -> None:
         while True:
@@ -105,15 +91,11 @@ def run(tasks: Sequence[Task], threads: int) -> None:
             except BaseException as error:
                 errors.append(error)
             finished.put(None)
-            progress[0] += 1
 
     try:
-        crew.post(work, threads - 1)
+        _pool().post(work, threads - 1)
         work()
         for _ in tasks:
-            seen = int(progress[0])
-            if finished.empty():
-                crew.linger(progress, seen)
             finished.get()
     except BaseException as error:
         errors.append(error)

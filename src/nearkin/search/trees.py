@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from nearkin.search.checks import Matrix, is_sparse
+from nearkin.arrays import Matrix, is_sparse
 from nearkin.search.index import Index
-from nearkin.search.metrics import NAMES
+from nearkin.search.metric_table import BY_ANY_NAME, NAMES
 
 
 class _Tree(Index):
@@ -79,21 +79,7 @@ class KDTree(_Tree):
 
     _algorithm = "kd_tree"
     valid_metrics: ClassVar[list[str]] = [
-        "euclidean",
-        "l2",
-        "minkowski",
-        "p",
-        "manhattan",
-        "cityblock",
-        "l1",
-        "chebyshev",
-        "infinity",
-        "sqeuclidean",
-        "seuclidean",
-        "mahalanobis",
-        "cosine",
-        "correlation",
-        "haversine",
+        name for name in NAMES if BY_ANY_NAME[name].tree == "kd_tree"
     ]
 
 

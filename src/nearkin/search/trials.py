@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.forks import cached_property
-from nearkin.kernels.encode import SQUARE
+from nearkin.kernels.collect.job import ROOT
+from nearkin.kernels.scan.layout import SQUARE
 from nearkin.search import collectors
-from nearkin.search.checks import Array
 from nearkin.search.engines import axes
-from nearkin.search.engines.base import Engine, Request
+from nearkin.search.engines.base import Engine, QueryBatch
 from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.engines.scans import ScanEngine
 from nearkin.search.metrics import Metric
@@ -17,7 +18,7 @@ from nearkin.search.metrics import Metric
 _QUERIES = 10
 _DIMENSION_ROWS, _DIMENSION_NEIGHBORS = 400, 12
 _SHARE_ROWS, _THINNING = 2048, 8
-_LEAST_CAPTURED = 0.6  # of most rows' squared length, for axes to be worth a closer look
+_MIN_CAPTURED = 0.6  # of most rows' squared length, for axes to be worth a closer look
 _NO_RADIUS = np.array([np.inf])
 
 
@@ -27,59 +28,57 @@ class Crowding(NamedTuple):
 
 
 class Trial:
-    def __init__(self, rows: Array, latest: Request) -> None:
+    def __init__(self, rows: Array, latest: QueryBatch) -> None:
         self.rows = rows
         self._latest = latest
         self.k = latest.k
 
     @cached_property
-    def _request(self) -> Request:
+    def _batch(self) -> QueryBatch:
         """A few of the latest queries or, if there are too few, stored rows in their stead."""
-        queries, k, radii = self._latest[:3]
+        queries, k, radii = self._latest.rows, self._latest.k, self._latest.radii
         if len(queries) < _QUERIES:
             queries, radii = self.rows, np.median(radii, keepdims=True)
         chosen = np.arange(_QUERIES) * len(queries) // _QUERIES
         radii = radii[chosen] if len(radii) > 1 else radii
         # One more neighbour, because a query is often a stored row, which is too easy to find.
-        return Request(
+        return QueryBatch(
             np.ascontiguousarray(queries[chosen]), k and k + 1, radii, self._latest.n_jobs
         )
 
     def cycles(self, engine: Engine) -> float:
         """What a query costs in this engine."""
         spent: list[float] = []
-        request = self._request._replace(spent=spent, k=min(self._request.k, engine.size))
-        if request.k:
-            collectors.nearest(engine, request)
+        batch = self._batch._replace(spent=spent, k=min(self._batch.k, engine.size))
+        if batch.k:
+            collectors.nearest(engine, batch)
         else:
-            collectors.within(engine, request, count_only=True)
+            collectors.within(engine, batch, count_only=True)
         return sum(spent) / _QUERIES
 
     def _thresholds(self, metric: Metric) -> Array:
         """About how far each query has to look, from a share of the rows."""
-        _, k, radii = self._request[:3]
+        k, radii = self._batch.k, self._batch.radii
         if not k:
             return radii
         rank, size = -(-k // _THINNING), len(self.rows)
         sample = self.rows[shuffled_places(size, -(-size // _THINNING))]
-        found = collectors.nearest(ScanEngine(metric, sample), self._request._replace(k=rank))
+        found = collectors.nearest(ScanEngine(metric, sample), self._batch._replace(k=rank))
         return np.minimum(found.keys[:, -1], radii)
 
     def crowding(self, metric: Metric) -> Crowding:
         """How a sample of the rows lies around the queries."""
         stride = len(self.rows) // _DIMENSION_ROWS + 1
         sample = np.ascontiguousarray(self.rows[::stride])
-        request = Request(
-            self._request.queries, min(_DIMENSION_NEIGHBORS, len(sample)), _NO_RADIUS, 1
-        )
-        distances, found = collectors.nearest(ScanEngine(metric, sample), request)
+        batch = QueryBatch(self._batch.rows, min(_DIMENSION_NEIGHBORS, len(sample)), _NO_RADIUS, 1)
+        distances, found = collectors.nearest(ScanEngine(metric, sample), batch)
         is_new = (sample[found[:, 1:]] != sample[found[:, :-1]]).any(axis=2)
         if (distinct := np.count_nonzero(is_new) + len(found)) < found.size / 2:
             return Crowding(0.0, stride * (found.size / distinct - 1))
         with np.errstate(all="ignore"):
             growth = np.log(distances[:, -1:] / distances[:, :-1])
         growth = growth[np.isfinite(growth)]
-        is_squared = metric.name in ("cosine", "correlation", "sqeuclidean")
+        is_squared = metric.space is not None and metric.space.reach.form == ROOT
         dimension = (1 + is_squared) * len(growth) / growth.sum() if growth.sum() > 0 else 1.0
         return Crowding(max(dimension, 1.0), 0.0)
 
@@ -91,9 +90,9 @@ class Trial:
         places = len(self.rows) - 1 - shuffled_places(len(self.rows), _SHARE_ROWS)
         sample = encoder.floats(self.rows, places)
         rows = axes.products(leading, sample.values)
-        if np.mean((rows**2).sum(axis=0) < _LEAST_CAPTURED * sample.known[SQUARE]) > 0.5:
+        if np.mean((rows**2).sum(axis=0) < _MIN_CAPTURED * sample.stats[SQUARE]) > 0.5:
             return np.ones(len(leading) // 16)
-        asked = encoder.floats(self._request.queries, np.arange(_QUERIES, dtype=np.int32))
+        asked = encoder.floats(self._batch.rows, np.arange(_QUERIES, dtype=np.int32))
         queries = axes.products(leading, asked.values)[:, :_QUERIES]
         limits = np.broadcast_to(
             encoder.space.radii(self._thresholds(metric)) * encoder.scale, _QUERIES

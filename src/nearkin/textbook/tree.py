@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.search.checks import Array, as_matrix, check_count
+from nearkin.arrays import Array
+from nearkin.search.checks import as_matrix, check_count
 from nearkin.search.pairwise import distance
 
 NO_NODE = -1
 _SAMPLE = 9
-_MOST_PRINTED = 200
+_MAX_PRINTED = 200
 
 
 def point_text(point: Any) -> str:
@@ -159,7 +160,7 @@ class TextbookKDTree:
     def __str__(self) -> str:
         lines = [
             line
-            for line, _ in zip(self._lines(self.root, "", ""), range(_MOST_PRINTED), strict=False)
+            for line, _ in zip(self._lines(self.root, "", ""), range(_MAX_PRINTED), strict=False)
         ]
         return "\n".join(
             lines + [f"... and {len(self) - len(lines):,} more"] * (len(self) > len(lines))

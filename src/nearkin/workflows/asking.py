@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nearkin.arrays import Array
 from nearkin.files.cells import NumberReader
 from nearkin.files.table import Table
 from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.columns import Columns
 from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import CATEGORY, NUMBER
-from nearkin.search.checks import Array
 from nearkin.workflows.prediction import FeatureReader, layout_of
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 def shown(value: Any, is_date: bool = False) -> str:
@@ -36,8 +36,8 @@ class Question(FeatureReader):
         if feature.role == NUMBER:
             return " to ".join(shown(feature.statistics[end], self.is_date) for end in (0, 2))
         if feature.role == CATEGORY:
-            return ", ".join(feature.levels[:_MOST_LISTED]) + (
-                ", ..." if len(feature.levels) > _MOST_LISTED else ""
+            return ", ".join(feature.levels[:_MAX_LISTED]) + (
+                ", ..." if len(feature.levels) > _MAX_LISTED else ""
             )
         return "any text"
 

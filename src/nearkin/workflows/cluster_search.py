@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nearkin.arrays import Array
 from nearkin.extras import require
 from nearkin.files.cells import NumberReader
 from nearkin.files.reading import typed_piece
 from nearkin.files.table import Table
 from nearkin.files.writing import Piece
-from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
 from nearkin.workflows.searching import SearchOptions, as_pairs, points_of, search_columns
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.cluster.choosing import ClusterChoice, choose_clusters
 from nearkin.cluster.kmeans import KMeans
 from nearkin.files.cells import NumberReader
@@ -16,12 +17,11 @@ from nearkin.files.table import ReadOptions, Table, counted
 from nearkin.files.writing import Piece, unused_name
 from nearkin.learn.auto.features import NUMBER, TEXT, Feature, encode
 from nearkin.learn.auto.geometry import Geometry
-from nearkin.search.checks import Array
 from nearkin.workflows.asking import shown
 from nearkin.workflows.datasets import describe_columns
 from nearkin.workflows.roles import DATE, Features, RoleOptions, read_features
 
-_MOST_CHOOSING_ROWS = 50_000
+_MAX_CHOOSING_ROWS = 50_000
 _RUNS = 5
 
 
@@ -122,14 +122,14 @@ def cluster(
     if k is None:
         show("Choosing the number of clusters")
         order = np.random.default_rng(seed).permutation(len(points))
-        sample = points[np.sort(order[:_MOST_CHOOSING_ROWS])]
+        sample = points[np.sort(order[:_MAX_CHOOSING_ROWS])]
         choice = choose_clusters(
             sample, range(1, min(10, max(len(points) // 2, 1)) + 1), random_state=seed
         )
         model = KMeans(choice.best, init=choice.centers[choice.best])
     else:
         model = KMeans(
-            k, n_init=_RUNS if len(points) <= _MOST_CHOOSING_ROWS else 1, random_state=seed
+            k, n_init=_RUNS if len(points) <= _MAX_CHOOSING_ROWS else 1, random_state=seed
         )
     show("Clustering")
     model.fit(points)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.files.cells import NumberReader, as_strings
 from nearkin.files.reading import read_table
 from nearkin.files.table import ReadOptions, Table, counted
-from nearkin.search.checks import Array
-from nearkin.workflows.roles import DATE, NUMBER, Features, RoleOptions, read_features
+from nearkin.learn.auto.features import NUMBER
+from nearkin.workflows.roles import DATE, Features, RoleOptions, read_features
 from nearkin.workflows.targets import CLASSIFICATION, find_target, read_target
 
 

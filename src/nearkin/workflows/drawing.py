@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.files.cells import NumberReader
 from nearkin.files.reading import read_table
 from nearkin.files.safe_output import replacing
 from nearkin.files.table import ReadOptions
-from nearkin.search.checks import Array
 from nearkin.textbook.tree import Search, TextbookKDTree, point_text
 from nearkin.workflows.searching import SearchOptions, complete_numbers, search_columns
 

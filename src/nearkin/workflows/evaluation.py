@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.files.table import counted
 from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.learn.auto.features import CATEGORY, TEXT
-from nearkin.search.checks import Array
 from nearkin.workflows.datasets import Dataset
 from nearkin.workflows.targets import natural_order
 
 _DEFAULT_HOLDOUT = 0.2
-_MOST_CROSS_VALIDATED, _MOST_TESTED_FOR_TRAINING = 1000, 10_000
-_MOST_CONFUSED_CLASSES = 100
+_MAX_CROSS_VALIDATED, _MAX_TESTED_FOR_TRAINING = 1000, 10_000
+_MAX_CONFUSED_CLASSES = 100
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class SplitOptions:
         """Unless told otherwise, enough testing for a steady estimate and no more."""
         if self.holdout or self.folds:
             return self
-        if rows <= _MOST_CROSS_VALIDATED:
+        if rows <= _MAX_CROSS_VALIDATED:
             return replace(self, folds=min(5, rows))
-        return replace(self, holdout=min(_DEFAULT_HOLDOUT, _MOST_TESTED_FOR_TRAINING / rows))
+        return replace(self, holdout=min(_DEFAULT_HOLDOUT, _MAX_TESTED_FOR_TRAINING / rows))
 
 
 def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> AutoKNN:
@@ -165,7 +165,7 @@ class Evaluation:
             "baseline_error_rate": float((self.baseline != self.actual).mean()),
             "classes": natural_order(classes.tolist()),
         }
-        if len(classes) <= _MOST_CONFUSED_CLASSES:
+        if len(classes) <= _MAX_CONFUSED_CLASSES:
             confusion = np.bincount(actual * len(classes) + predicted, minlength=len(classes) ** 2)
             order = np.searchsorted(classes, natural_order(classes.tolist()))
             scores["confusion"] = confusion.reshape(len(classes), -1)[np.ix_(order, order)].tolist()

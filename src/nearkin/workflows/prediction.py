@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.files.cells import NumberReader, as_texts
 from nearkin.files.reading import read_pieces
 from nearkin.files.table import ReadOptions, Table, counted
@@ -15,7 +16,6 @@ from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.columns import Columns
 from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT
-from nearkin.search.checks import Array
 from nearkin.search.threads import blocks
 from nearkin.workflows.matching import expecting, match_columns
 from nearkin.workflows.units import Earlier, UnitMatcher

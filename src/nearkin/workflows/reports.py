@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from nearkin.workflows.clustering import Clusters
     from nearkin.workflows.evaluation import Evaluation
 
-_MOST_MISTAKES, _MOST_NEIGHBORS, _MOST_COLUMNS, _MOST_CHARACTERS = 8, 5, 10, 160
-_MOST_EXAMINED, _MOST_PLOTTED = 5000, 10_000
+_MAX_MISTAKES, _MAX_NEIGHBORS, _MAX_COLUMNS, _MAX_CHARACTERS = 8, 5, 10, 160
+_MAX_EXAMINED, _MAX_PLOTTED = 5000, 10_000
 
 
 def check_report(path: Path | None, inputs: list[Path | None]) -> None:
@@ -43,23 +43,23 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
         if dataset.has_classes
         else np.abs(predicted - dataset.y[tested])
     )
-    order = np.argsort(-misses, kind="stable")[:_MOST_EXAMINED]
+    order = np.argsort(-misses, kind="stable")[:_MAX_EXAMINED]
     tested, misses = tested[order][misses[order] > 0], misses[order]
     if not len(tested):
         return []
     why = model.explain(dataset.features.columns.take(tested))
     if dataset.has_classes:
         misses = model.predict_proba(dataset.features.columns.take(tested)).max(axis=1)
-    positions = [dataset.target, *dataset.features.positions[:_MOST_COLUMNS]]
+    positions = [dataset.target, *dataset.features.positions[:_MAX_COLUMNS]]
 
     def cells(row: int) -> list[str]:
         return [
-            str(dataset.table.columns[position][row].as_py())[:_MOST_CHARACTERS]
+            str(dataset.table.columns[position][row].as_py())[:_MAX_CHARACTERS]
             for position in positions
         ]
 
     tables = []
-    for worst in np.argsort(-misses[: len(tested)], kind="stable")[:_MOST_MISTAKES]:
+    for worst in np.argsort(-misses[: len(tested)], kind="stable")[:_MAX_MISTAKES]:
         row, answer = tested[worst], why.predictions[worst]
         title = (
             f"row {dataset.row_numbers[row]}: predicted "
@@ -70,7 +70,7 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
             ["the row itself", "", "", *cells(row)],
         ]
         for rank, other in enumerate(
-            result.first_round.trained[why.indices[worst, :_MOST_NEIGHBORS]]
+            result.first_round.trained[why.indices[worst, :_MAX_NEIGHBORS]]
         ):
             measures = [
                 wording.number(why.distances[worst, rank]),
@@ -92,7 +92,7 @@ def write_evaluation(
     figures: dict[str, Any] = {
         "Each column's share of the distance": partial(plot.feature_weights, model)
     }
-    rows = np.arange(0, len(dataset.y), len(dataset.y) // _MOST_PLOTTED + 1)
+    rows = np.arange(0, len(dataset.y), len(dataset.y) // _MAX_PLOTTED + 1)
     if isinstance(points := model.points(dataset.features.columns.take(rows)), np.ndarray):
         y = dataset.y[rows] if dataset.has_classes else dataset.y[rows].astype(float)
         figures["The rows as the model sees them"] = partial(

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.files.cells import NumberReader, as_texts
 from nearkin.files.table import Table
 from nearkin.learn.auto.columns import Columns
 from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT, infer_role
-from nearkin.search.checks import Array
 
 DATE, TARGET, IGNORED = "date", "target", "ignored"
 ROW_NUMBER, ID, CONSTANT, UNCLEAR_DATE = "row number", "id", "constant", "unclear date"
@@ -26,7 +26,7 @@ _INDEX_NAME = re.compile(
 )
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid)$)|[a-z](?:Id|ID)$|编号")
 _COUNTED_NAME = re.compile(r"year|age|day|week|month|hour|time|^x$", re.I)
-_LEAST_COUNTED_ROWS = 8
+_MIN_COUNTED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def numbers_rows(table: Table, position: int, values: Array) -> str | None:
     if np.isnan(values).any() or (values != np.round(values)).any():
         return None
     steps = np.diff(values)
-    is_long = len(values) >= _LEAST_COUNTED_ROWS and not _COUNTED_NAME.search(name or "")
+    is_long = len(values) >= _MIN_COUNTED_ROWS and not _COUNTED_NAME.search(name or "")
     is_suspect = name is not None and (_INDEX_NAME.fullmatch(name) or _ID_NAME.search(name))
     if is_long and max((steps == 1).mean(), (steps == -1).mean()) > 0.75:
         return ROW_NUMBER
@@ -69,7 +69,7 @@ def _text_role(name: str | None, texts: Array, is_kept: bool) -> str:
     if distinct <= 1 and len(set(texts)) <= 1:
         return CONSTANT
     is_named = name is not None and (_INDEX_NAME.fullmatch(name) or _ID_NAME.search(name))
-    is_unique = role != TEXT and len(known) >= _LEAST_COUNTED_ROWS and distinct > 0.9 * len(known)
+    is_unique = role != TEXT and len(known) >= _MIN_COUNTED_ROWS and distinct > 0.9 * len(known)
     return ID if not is_kept and (is_unique or (is_named and 4 * distinct > len(known))) else role
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nearkin.arrays import Array
 from nearkin.files.cells import NumberReader
 from nearkin.files.reading import read_table
 from nearkin.files.table import ReadOptions, Table
 from nearkin.files.writing import Piece
 from nearkin.learn.auto.scaling import Scaling
-from nearkin.search.checks import Array
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import Index
 from nearkin.search.threads import blocks

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.files.cells import MISSING, NumberReader, as_strings, as_texts
 from nearkin.files.table import Table
-from nearkin.search.checks import Array
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
-MOST_WHOLE_CLASSES = 20
-MOST_CLASSES = 10_000
+MAX_WHOLE_CLASSES = 20
+MAX_CLASSES = 10_000
 
 
 class Target(NamedTuple):
@@ -27,7 +27,7 @@ def _likely_targets(table: Table) -> str:
         f"{name!r} ({count} values)"
         for name, cells in columns
         if 2 * cells.null_count < len(cells)
-        and 2 <= (count := len(cells.drop_null().unique())) <= MOST_WHOLE_CLASSES
+        and 2 <= (count := len(cells.drop_null().unique())) <= MAX_WHOLE_CLASSES
     ]
     return f" Likely columns: {', '.join(likely[:10])}." if likely else ""
 
@@ -50,7 +50,7 @@ def _labels(table: Table, position: int, renames: dict[str, str], is_asked: bool
     counts = Counter(texts.tolist())
     counts.pop(None, None)
     known = counts.total()
-    if len(counts) > MOST_CLASSES or (not is_asked and known >= 20 and len(counts) > 0.8 * known):
+    if len(counts) > MAX_CLASSES or (not is_asked and known >= 20 and len(counts) > 0.8 * known):
         raise ValueError(
             f"{table.source}: {table.name(position)!r} has {len(counts):,} different values in "
             f"{known:,} rows, too many to be classes. Choose the column to predict with "
@@ -90,7 +90,7 @@ def read_target(
             position, "" if task else ". If the column holds classes, add --task classification"
         )
         known = numbers[~np.isnan(numbers)]
-        if task or (known != np.round(known)).any() or len(np.unique(known)) > MOST_WHOLE_CLASSES:
+        if task or (known != np.round(known)).any() or len(np.unique(known)) > MAX_WHOLE_CLASSES:
             if renames:
                 raise ValueError(
                     "--labels names classes, but the target holds amounts; add --task "
@@ -112,7 +112,7 @@ def _looks_numeric(reader: NumberReader, position: int) -> bool:
         return share > 0.9
     distinct = as_strings(reader.table.columns[position]).drop_null().unique().to_pylist()
     return (
-        len(distinct) > MOST_WHOLE_CLASSES
+        len(distinct) > MAX_WHOLE_CLASSES
         or sum(bool(re.search(r"\d[.,]\d*[1-9]", text)) for text in distinct) > 2
     )
 

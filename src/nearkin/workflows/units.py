@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.files.cells import NumberReader
-from nearkin.search.checks import Array
 
 _SAME = {"lbs": "lb", "USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "￥": "¥"}
 _SAME |= dict.fromkeys(("RMB", "CNY", "元"), "¥")
-_MOST_FRACTION = 10  # a column with more than this is not taken for percentages as fractions
+_MAX_FRACTION = 10  # a column with more than this is not taken for percentages as fractions
 
 
 class Earlier(NamedTuple):
@@ -55,8 +55,8 @@ class UnitMatcher:
         if inside[0] != inside[1]:
             return bool(inside[0] > inside[1])
         if unit == "%":
-            return reader.table.stores_numbers and np.nanmax(np.abs(values)) <= _MOST_FRACTION
-        if 1 < size <= _MOST_FRACTION:
+            return reader.table.stores_numbers and np.nanmax(np.abs(values)) <= _MAX_FRACTION
+        if 1 < size <= _MAX_FRACTION:
             raise ValueError(
                 f"{cell} could be a fraction or a number of points, since this column had no % "
                 "before; write it as it was then"

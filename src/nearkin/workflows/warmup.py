@@ -12,10 +12,10 @@ from scipy.sparse import csr_array
 
 import nearkin
 from nearkin.kernels.machine import cache
-from nearkin.kernels.sparse import SPARSE_FORMULAS
-from nearkin.search import metrics, threads
+from nearkin.search import metrics
+from nearkin.search.computers import has_estimate
+from nearkin.search.metric_table import ALIASES, METRICS
 from nearkin.search.planner import FILTERS
-from nearkin.search.rulers import has_estimate
 
 
 def _exercise(index: nearkin.Index, rows: Any) -> None:
@@ -51,14 +51,13 @@ def _search(name: str, dtype: type) -> None:
         if has_estimate(metrics.resolve(name, params, width), 20):
             _exercise(nearkin.Index(wide := np.tile(rows, 7), name), wide)
         nearkin.pairwise_distances(rows[:2], rows, name, **params)
-        if name in SPARSE_FORMULAS and "w" not in params:
+        if METRICS[name].allows_sparse and "w" not in params:
             _exercise(nearkin.Index(csr_array(rows), name, **params), csr_array(rows))
 
 
 def _learning(dtype: type) -> None:
     rows: Any = np.random.default_rng(0).random((400, 3)).astype(dtype)
     labels = rows[:, 0] > 0.5
-    threads.map_threads(abs, [0, 1], 2)
     nearkin.Index(np.zeros((5, 30_000), dtype).T)  # stored by column, as a data frame is
     nearkin.BallTree(rows[:60], metric=lambda x, y: float(np.abs(x - y).sum())).query(rows[:2])
     for model in (
@@ -87,8 +86,8 @@ def _routing() -> None:
 
 def steps(names: list[str]) -> list[tuple[str, Callable[[], None]]]:
     """For the given metrics or, if there are none, for everything."""
-    chosen = [metrics.ALIASES.get(name, name) for name in names]
-    every = [name for name in metrics.NAMES if name not in metrics.ALIASES and name != "pyfunc"]
+    chosen = [ALIASES.get(name, name) for name in names]
+    every = [name for name, definition in METRICS.items() if definition.formula]
     for name in set(chosen) - set(every):
         metrics.resolve(name, {}, 1)  # refuses it, with the closest name
     types = (np.float64, np.float32)

@@ -3,7 +3,7 @@
 from typing import Any
 
 _LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
-_MOST_NAMED, _MOST_SIDE_BY_SIDE = 20, 12
+_MAX_NAMED, _MAX_SIDE_BY_SIDE = 20, 12
 
 
 def number(value: float | None) -> str:
@@ -22,8 +22,8 @@ def columns_by_role(summary: dict[str, Any]) -> dict[str, str]:
     words = {}
     for role in dict.fromkeys(column["role"] for column in summary["columns"]):
         names = [column["name"] for column in summary["columns"] if column["role"] == role]
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        words[role] = ", ".join(names[:_MOST_NAMED]) + more
+        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+        words[role] = ", ".join(names[:_MAX_NAMED]) + more
     return words
 
 
@@ -51,5 +51,5 @@ def cluster_tables(summary: dict[str, Any]) -> tuple[list[Any], list[Any]]:
         for one in clusters
     ]
     rows = [["cluster", "rows", *clusters[0]["center"]], *centres]
-    centre_table = list(zip(*rows, strict=True)) if len(clusters) <= _MOST_SIDE_BY_SIDE else rows
+    centre_table = list(zip(*rows, strict=True)) if len(clusters) <= _MAX_SIDE_BY_SIDE else rows
     return [list(scores), *zip(*cells, strict=True)], centre_table

@@ -6,7 +6,6 @@ files. This one is keyed on all the kernel sources, reads from anywhere and chec
 
 import hashlib
 import os
-import pickle
 import re
 import sys
 import time
@@ -23,15 +22,15 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core.compiler import CompileResult
-from numba.core.registry import cpu_target
 from platformdirs import user_cache_path
 
 import nearkin
+from nearkin import forks
+from nearkin.kernels.machine.internals import Compiled, from_bytes, processor, to_bytes
 
 _PATIENCE = 60  # seconds
 _DIGEST_SIZE = hashlib.sha256().digest_size
-_KEPT_SECONDS, _MOST_BUILDS = 30 * 86_400, 20
+_KEPT_SECONDS, _MAX_BUILDS = 30 * 86_400, 20
 _BUILD_NAME = re.compile("[0-9a-f]{16}")
 _ENTRY_NAME = re.compile(r"[0-9a-f]{24}\.\w+|\.writable")
 # Those of numba.config that change what it compiles.
@@ -40,11 +39,6 @@ _NUMBA_SETTINGS = (
     "DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES", "DEBUG_JIT", "DEBUG_NRT", "FULL_TRACEBACKS",
     "LLVM_REFPRUNE_PASS", "LLVM_REFPRUNE_FLAGS",
 )  # fmt: skip
-
-
-def processor() -> tuple[str, str, str]:
-    """The system, processor name and features that Numba compiles for."""
-    return cpu_target.target_context.codegen().magic_tuple()
 
 
 def has_feature(name: str) -> bool:
@@ -91,7 +85,7 @@ def _prune() -> None:
         builds = [path for path in folder().parent.iterdir() if _BUILD_NAME.fullmatch(path.name)]
         builds.sort(key=os.path.getmtime, reverse=True)
         for rank, build in enumerate(builds):
-            if rank >= _MOST_BUILDS or time.time() - os.path.getmtime(build) > _KEPT_SECONDS:
+            if rank >= _MAX_BUILDS or time.time() - os.path.getmtime(build) > _KEPT_SECONDS:
                 with suppress(OSError):
                     for entry in build.iterdir():
                         if _ENTRY_NAME.fullmatch(entry.name):
@@ -105,7 +99,7 @@ def _path(name: str, argument_types: tuple[Any, ...]) -> Path:
     )
 
 
-def load(name: str, argument_types: tuple[Any, ...]) -> CompileResult | None:
+def load(name: str, argument_types: tuple[Any, ...]) -> Compiled | None:
     try:
         content = _path(name, argument_types).read_bytes()
     except OSError:
@@ -114,12 +108,13 @@ def load(name: str, argument_types: tuple[Any, ...]) -> CompileResult | None:
     if hashlib.sha256(payload).digest() != checksum:
         return None
     _note_use()
-    return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+    return from_bytes(payload)
 
 
 @contextmanager
 def turn_to_compile(name: str, argument_types: tuple[Any, ...]) -> Iterator[None]:
     """Wait for any process that is compiling the same kernel, as a fellow worker may be."""
+    forks.wait_before("filelock")
     from filelock import FileLock
 
     with ExitStack() as stack:
@@ -131,7 +126,7 @@ def turn_to_compile(name: str, argument_types: tuple[Any, ...]) -> Iterator[None
         yield
 
 
-def save(name: str, argument_types: tuple[Any, ...], compiled: CompileResult) -> None:
+def save(name: str, argument_types: tuple[Any, ...], compiled: Compiled) -> None:
     """Keep ``compiled`` if the folder allows it; without a cache, each process compiles."""
     with suppress(OSError):
         if _build_key() == _KEY:  # else an upgrade or a new setting may have reached the code
@@ -139,8 +134,8 @@ def save(name: str, argument_types: tuple[Any, ...], compiled: CompileResult) ->
             _prune()
 
 
-def _write(path: Path, compiled: CompileResult) -> None:
-    payload = numba.core.serialize.dumps(compiled._reduce())
+def _write(path: Path, compiled: Compiled) -> None:
+    payload = to_bytes(compiled)
     draft = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
         draft.write_bytes(hashlib.sha256(payload).digest() + payload)

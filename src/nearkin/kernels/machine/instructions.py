@@ -6,7 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from nearkin.kernels.machine.cache import has_feature, processor
+from nearkin.kernels.machine.cache import has_feature
+from nearkin.kernels.machine.internals import processor
 from nearkin.kernels.machine.spans import element_pointer
 from nearkin.kernels.machine.vectors import call_llvm, shuffle
 

@@ -165,17 +165,17 @@ def from_line_start(typer: Any, span: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def scratch(typer: Any, dtype: Any, length: Any) -> Any:
-    """Uninitialised room on the stack, valid until the calling function returns."""
+def stack_scratch(typer: Any, dtype: Any, length: Any) -> Any:
+    """Uninitialised numbers or records on the stack, valid until the calling function returns."""
     if not isinstance(length, types.IntegerLiteral):
         return None
-    result = SpanType(dtype.instance_type)
+    result = SpanType(dtype.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with builder.goto_entry_block():
-            room = builder.alloca(context.get_data_type(result.dtype), length.literal_value)
-            room.align = _LINE
-        return make_span(context, builder, result, room, _INDEX(length.literal_value))
+            scratch = builder.alloca(context.get_data_type(result.dtype), length.literal_value)
+            scratch.align = _LINE
+        return make_span(context, builder, result, scratch, _INDEX(length.literal_value))
 
     return result(dtype, length), generate
 

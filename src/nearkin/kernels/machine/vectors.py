@@ -110,7 +110,7 @@ def _llvm_function(name: str) -> Callable[..., Any]:
     )
 
 
-def _c_function(name: str) -> Callable[..., Any]:
+def _library_call(name: str) -> Callable[..., Any]:
     def emit(builder: Any, vector: VectorType, *args: Any) -> Any:
         result = args[0]
         for lane in map(_LANE, range(vector.lanes)):
@@ -165,10 +165,14 @@ maximum = _operation("maximum", 2, _keep(">"))
 multiply_add = _operation("multiply_add", 3, _llvm_function("fmuladd"))
 sqrt = _operation("sqrt", 1, _llvm_function("sqrt"))
 power_of_two = _operation("power_of_two", 1, _clear_mantissa)  # rounds a float64 down to one
-power = _operation("power", 2, _c_function("pow"))
-sine = _operation("sine", 1, _c_function("sin"))
-cosine = _operation("cosine", 1, _c_function("cos"))
-arcsine = _operation("arcsine", 1, _c_function("asin"))
+
+
+def c_function(name: str, arity: int = 1) -> Callable[..., Vector]:
+    """A function of C's maths library, such as "log1p", on each lane of float64 vectors."""
+    return _operation(name, arity, _library_call(name))
+
+
+power, sine, cosine, arcsine = c_function("pow", 2), *map(c_function, ("sin", "cos", "asin"))
 
 
 @intrinsic(prefer_literal=True)

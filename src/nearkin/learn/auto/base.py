@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from nearkin.arrays import Array, Matrix
 from nearkin.estimating import check_fitted
 from nearkin.learn import vote
 from nearkin.learn.auto import features
@@ -23,9 +23,9 @@ from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.ties import Rings, TiedIndex, row_hashes
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
 from nearkin.learn.auto.voting import Outcome, Voters, answered
-from nearkin.search.checks import Array, Matrix
-from nearkin.search.metrics import ALIASES, NAMES
+from nearkin.search.metric_table import ALIASES, NAMES
 from nearkin.search.threads import blocks
+from nearkin.sklearn_internals import Interval, StrOptions
 
 METRICS = sorted(
     set(NAMES)
@@ -128,7 +128,7 @@ class AutoKNN(BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Make each open choice by leave-one-out on these rows, then keep them."""
-        self._validate_params()
+        self._check_parameters()
         if isinstance(self.scoring, str) and self.scoring not in self._own_scorings:
             from sklearn.metrics import get_scorer
 

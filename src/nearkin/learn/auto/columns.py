@@ -8,7 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from nearkin.search.checks import Array
+from nearkin.arrays import Array
 
 _MISSING_WORDS = {"", "?", "na", "n/a", "#n/a", "null", "none"}
 

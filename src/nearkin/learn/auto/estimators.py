@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
-from sklearn.utils._param_validation import StrOptions
 
+from nearkin.arrays import Array, Matrix
 from nearkin.estimating import check_fitted
 from nearkin.learn.auto.base import CLASS_SCORINGS, AutoKNN
 from nearkin.learn.auto.tuning import Tuner
 from nearkin.learn.auto.voting import Voters
 from nearkin.learn.editing import Condenser, unopposed
 from nearkin.learn.targets import Labels, Values, label_columns
-from nearkin.search.checks import Array, Matrix
 from nearkin.search.index import Index
+from nearkin.sklearn_internals import StrOptions
 
 
 class AutoKNNClassifier(ClassifierMixin, AutoKNN):

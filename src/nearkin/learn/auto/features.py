@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from nearkin.arrays import Array
 from nearkin.learn.auto.columns import Columns, to_numbers, to_texts
-from nearkin.search.checks import Array, check_fits
+from nearkin.search.checks import check_fits
 
 NUMBER, CATEGORY, TEXT = "number", "category", "text"
-MOST_CATEGORIES = 256  # per column; rarer ones count as unseen
-MOST_WORDS = 100_000
+MAX_CATEGORIES = 256  # per column; rarer ones count as unseen
+MAX_WORDS = 100_000
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"  # kana and Chinese characters
 _TOKEN = re.compile(f"[^\\W{_UNSPACED}]+|[{_UNSPACED}]|[$£€¥!?]")
 _PAIR = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
 _LOOKED_AT = 2000
-_MOST_CODES = 20  # more different numerals than this, written as text, are amounts
-_LEAST_TEXT_TOKENS = 2.6
+_MAX_CODES = 20  # more different numerals than this, written as text, are amounts
+_MIN_TEXT_TOKENS = 2.6
 
 
 def tokens(text: str | None) -> list[str]:
@@ -38,10 +39,10 @@ def infer_role(column: Array) -> str:
         return NUMBER
     sample = [text for text in column[:: len(column) // _LOOKED_AT + 1] if text is not None]
     distinct = set(sample)
-    if len(distinct) > _MOST_CODES and 2 * sum(map(_is_numeral, distinct)) > len(distinct):
+    if len(distinct) > _MAX_CODES and 2 * sum(map(_is_numeral, distinct)) > len(distinct):
         return NUMBER  # reading it will name any stray word
     words = sum(len(_TOKEN.findall(text)) for text in distinct)
-    is_wordy = words >= _LEAST_TEXT_TOKENS * len(distinct)
+    is_wordy = words >= _MIN_TEXT_TOKENS * len(distinct)
     is_varied = len(distinct) > min(len(sample) / 2, 50)
     return TEXT if is_wordy and is_varied else CATEGORY
 
@@ -62,14 +63,14 @@ class Feature:
             return cls(name, role, [], np.array(summary))
         if role == CATEGORY:
             counts = Counter(text for text in column if text is not None)
-            least = 1 if len(counts) <= MOST_CATEGORIES // 4 else 2
-            common = sorted(counts, key=lambda level: (-counts[level], level))[:MOST_CATEGORIES]
+            least = 1 if len(counts) <= MAX_CATEGORIES // 4 else 2
+            common = sorted(counts, key=lambda level: (-counts[level], level))[:MAX_CATEGORIES]
             return cls(name, role, sorted(level for level in common if counts[level] >= least))
         from sklearn.feature_extraction.text import TfidfVectorizer
 
         if not any(map(tokens, column)):
             return cls(name, role)
-        fitted = TfidfVectorizer(analyzer=tokens, max_features=MOST_WORDS).fit(column)
+        fitted = TfidfVectorizer(analyzer=tokens, max_features=MAX_WORDS).fit(column)
         return cls(name, role, fitted.get_feature_names_out().tolist(), fitted.idf_)
 
     def codes(self, column: Array) -> Array:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from nearkin.arrays import Array, Matrix
 from nearkin.learn.auto.features import Encoded
 from nearkin.learn.auto.scaling import Scaling
 from nearkin.learn.metric_learning import mapped
-from nearkin.search.checks import Array, Matrix
 
 
 @dataclass(frozen=True)

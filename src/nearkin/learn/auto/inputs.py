@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from nearkin.arrays import Array
 from nearkin.learn.auto import features
 from nearkin.learn.auto.columns import Columns, is_missing
 from nearkin.learn.auto.features import CATEGORY, TEXT
-from nearkin.search.checks import Array, check_unmasked
+from nearkin.search.checks import check_unmasked
 
 
 def column_roles(columns: Columns, names: list[str], categorical: Any, text: Any) -> list[str]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.votes import Ballots
+from nearkin.arrays import Array
+from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
 from nearkin.learn.auto.ties import Rings
-from nearkin.search.checks import Array
 
 
 class Vote(NamedTuple):

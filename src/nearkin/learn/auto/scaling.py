@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.search.checks import Array
+from nearkin.arrays import Array
 
 SCALES = ("none", "minmax", "zscore", "log", "arctan", "quantile")
 _KNOTS = 65

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.rings import TIE_TOLERANCE, Copies, Found, Places, gather_rings
-from nearkin.kernels.votes import Ballots, Mixtures
+from nearkin.arrays import Array, Matrix, is_sparse
+from nearkin.kernels.learn.rings import TIE_TOLERANCE, Copies, Found, Places, gather_rings
+from nearkin.kernels.learn.votes import Ballots, Mixtures
 from nearkin.learn import vote
-from nearkin.search.checks import Array, Matrix, is_sparse
 from nearkin.search.index import Index
 
 _PAIRS_AT_ONCE = 1 << 21
@@ -120,8 +120,10 @@ class TiedIndex:
         sizes, votes = list[Array](), list[Mixtures]()
         for found in self._found(queries, k, own_rows):
             most = len(found.queries) * k
-            room = min(int(self._entries[found.points].sum()), most * self._label_count)
-            rings = Mixtures(np.zeros(most + 1, np.int64), np.empty(room, np.int64), np.empty(room))
+            capacity = min(int(self._entries[found.points].sum()), most * self._label_count)
+            rings = Mixtures(
+                np.zeros(most + 1, np.int64), np.empty(capacity, np.int64), np.empty(capacity)
+            )
             slots, counts = np.full(self._label_count, -1), np.empty(most, np.int64)
             made = gather_rings(
                 self._copies, found, slots, places, rings, counts, sum(map(len, sizes))

@@ -10,32 +10,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.learning import Targets
+from nearkin.arrays import Array, Matrix
+from nearkin.kernels.learn.gradient import Targets
 from nearkin.learn import vote
 from nearkin.learn.auto.features import Encoded
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.ties import Rings, TiedIndex, joined
-from nearkin.learn.metric_learning import Lesson
+from nearkin.learn.metric_learning import MetricLearner
 from nearkin.search import threads
-from nearkin.search.checks import Array, Matrix
 
 LEARNED = ("none", "weights", "map")
 _KS = (1, 2, 3, 4, 5, 7, 9, 12, 15, 20, 26, 34, 45, 60, 80, 110)
 _SCREENING_KS = (4, 12, 26)
 _WEIGHTS = ("uniform", "distance", "inverse_square", "gaussian")
 _METRICS = ("euclidean", "manhattan")
-_MOST_TUNED_VALUES = 600_000  # rows x columns of the sample in which geometries are compared
-_LEAST_TUNED_ROWS = 3000
-_LEAST_ANCHORS, _MOST_ANCHORS = 1200, 3000
-_MOST_PLAIN_K = 60  # balanced votes need more, to reach the rare rows
-_LEAST_THREADED_ROWS = 300
+_MAX_TUNED_VALUES = 600_000  # rows x columns of the sample in which geometries are compared
+_MIN_TUNED_ROWS = 3000
+_MIN_ANCHORS, _MAX_ANCHORS = 1200, 3000
+_MAX_PLAIN_K = 60  # balanced votes need more, to reach the rare rows
+_MIN_THREADED_ROWS = 300
 _CLEARLY = 0.5
 _TARGET_SPREAD = 2.0  # against the learner's penalties
 _LOSS = itemgetter(0)
-_LEAST_LEARNING_ROWS = 30
-_MOST_MAPPED_WIDTH, _MOST_FORCED_MAP_WIDTH = 64, 1024
+_MIN_LEARNING_ROWS = 30
+_MAX_MAPPED_WIDTH, _MAX_FORCED_MAP_WIDTH = 64, 1024
 _FOLDS = 3
 _TEXT_WEIGHTS = (0.5, 1.0, 2.0, 5.0)
 
@@ -89,14 +89,14 @@ class Tuner:
         return rows, importance / importance.sum()
 
     def judge(self, share: float = 1.0) -> Judge:
-        most = int(share * min(max(len(self) // 3, _LEAST_ANCHORS), _MOST_ANCHORS))
+        most = int(share * min(max(len(self) // 3, _MIN_ANCHORS), _MAX_ANCHORS))
         return Judge(self.targets, self.class_weights, *self._sample(most), self.is_absolute)
 
     def votes(
         self, ks: tuple[int, ...] = _KS, weightings: tuple[str, ...] = _WEIGHTS
     ) -> list[Vote]:
         is_balanced = self.class_weights is not None and np.ptp(self.class_weights) > 0
-        most = min(len(self) // 3, max(ks) if is_balanced or self.fixed.k else _MOST_PLAIN_K)
+        most = min(len(self) // 3, max(ks) if is_balanced or self.fixed.k else _MAX_PLAIN_K)
         chosen = (
             [min(self.fixed.k, len(self) - 1)]
             if self.fixed.k
@@ -116,7 +116,7 @@ class Tuner:
 
     def _each(self, function: Any, items: list[Any]) -> list[Any]:
         """Trials share out the threads, which scales better than each using them all."""
-        cycles = 3000.0 * len(self) * len(items) * (len(self) > _LEAST_THREADED_ROWS)
+        cycles = 3000.0 * len(self) * len(items) * (len(self) > _MIN_THREADED_ROWS)
         workers = threads.thread_count(self.n_jobs, cycles)
         inner = max(threads.thread_count(self.n_jobs) // min(workers, len(items)), 1)
         return threads.map_threads(lambda item: function(item, inner), items, workers)
@@ -166,28 +166,30 @@ class Tuner:
             )
         return min(results, key=_LOSS)[1], start
 
-    def _learn(self, start: Geometry, plan: _Plan, teachers: Array, n_jobs: int | None) -> Geometry:
+    def _learn(self, start: Geometry, plan: _Plan, trained: Array, n_jobs: int | None) -> Geometry:
         values, are_classes = self.targets.astype(np.float64), self.class_weights is not None
         if not are_classes:
             values = (values - values.mean()) * (_TARGET_SPREAD / (values.std() or 1))
         points = start.dense(self.encoded)
         points = (points - points.mean(axis=0)) / (points.std(axis=0).max() or 1)
-        lesson = Lesson(points, Targets(values, are_classes, self._row_weights), self.seed, n_jobs)
+        learner = MetricLearner(
+            points, Targets(values, are_classes, self._row_weights), self.seed, n_jobs
+        )
         return replace(
-            start, metric=plan.metric, projection=lesson.learn(plan.metric, teachers, plan.is_full)
+            start, metric=plan.metric, projection=learner.learn(plan.metric, trained, plan.is_full)
         )
 
     def _plans(self) -> list[_Plan]:
         learn = self.fixed.learn or ("none" if self.fixed.scale else None)
-        if learn == "none" or self._width < 2 or len(self) < (4 if learn else _LEAST_LEARNING_ROWS):
+        if learn == "none" or self._width < 2 or len(self) < (4 if learn else _MIN_LEARNING_ROWS):
             return []
         if learn and self.fixed.metric not in (None, *_METRICS):
             raise ValueError(f"learn={learn!r} needs the euclidean or manhattan metric")
-        if learn == "map" and self._width > _MOST_FORCED_MAP_WIDTH:
+        if learn == "map" and self._width > _MAX_FORCED_MAP_WIDTH:
             raise ValueError(
-                f"learn='map' takes at most {_MOST_FORCED_MAP_WIDTH} columns, not {self._width}"
+                f"learn='map' takes at most {_MAX_FORCED_MAP_WIDTH} columns, not {self._width}"
             )
-        may_map = learn is None and self._width <= _MOST_MAPPED_WIDTH
+        may_map = learn is None and self._width <= _MAX_MAPPED_WIDTH
         metrics = [metric for metric in _METRICS if self.fixed.metric in (None, metric)]
         return [
             _Plan(metric, learn == "map" or (may_map and metric == "euclidean"))
@@ -253,7 +255,7 @@ class Tuner:
 
     def geometry(self) -> tuple[Geometry, Rings | None]:
         """The best geometry and, if they were found on the way, its neighbours for ``judge()``."""
-        most = max(_MOST_TUNED_VALUES // max(self._width, 12), _LEAST_TUNED_ROWS)
+        most = max(_MAX_TUNED_VALUES // max(self._width, 12), _MIN_TUNED_ROWS)
         if len(self) > most * 1.2:
             rows = np.sort(np.random.default_rng(self.seed).choice(len(self), most, replace=False))
             best = replace(

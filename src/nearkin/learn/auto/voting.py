@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from nearkin.kernels.votes import Ballots
+from nearkin.arrays import Array
+from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
 from nearkin.learn.auto.ties import Rings
 from nearkin.learn.targets import Labels
-from nearkin.search.checks import Array
 
 
 class Outcome(NamedTuple):

@@ -9,38 +9,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.kernels import axes
-from nearkin.kernels.encode import ERROR, SQUARE
-from nearkin.kernels.tiles import FLOAT_LANES
+from nearkin.arrays import Array
+from nearkin.kernels.scan import axes
+from nearkin.kernels.scan.layout import ERROR, FLOAT_LANES, SQUARE
 from nearkin.search import threads
-from nearkin.search.checks import Array
-from nearkin.search.engines.encoding import Encoder, Strips, centred, shuffled_places
+from nearkin.search.engines.encoding import Encoder, Panels, centred, shuffled_places
 
-_LEAST_SAMPLE = 1024
+_MIN_SAMPLE = 1024
 _ROUNDS = 2
 
 
-def _strips(rows: Array) -> Strips:
+def _panels(rows: Array) -> Panels:
     return centred(np.ascontiguousarray(rows, np.float32))
 
 
 def _groups(rows: Array) -> Array:
-    return _strips(rows).groups(len(rows))
+    return _panels(rows).groups(len(rows))
 
 
-def _times(strips: Array, groups: Array, count: int, workers: int = 1) -> Array:
-    result = np.empty((len(strips), count, FLOAT_LANES), np.float32)
+def _times(panels: Array, groups: Array, count: int, workers: int = 1) -> Array:
+    result = np.empty((len(panels), count, FLOAT_LANES), np.float32)
 
     def fill(share: slice) -> None:
-        axes.multiply(strips[share], groups, strips.shape[1], count, result[share])
+        axes.multiply(panels[share], groups, panels.shape[1], count, result[share])
 
-    threads.map_threads(fill, threads.shares(len(strips), workers, len(strips)), workers)
+    threads.map_threads(fill, threads.shares(len(panels), workers, len(panels)), workers)
     return result
 
 
-def products(left: Array, strips: Array, workers: int = 1) -> Array:
-    """The product of each left row with each row in the strips, filling included, in float32."""
-    result = _times(strips, _groups(left), len(left), workers)
+def products(left: Array, panels: Array, workers: int = 1) -> Array:
+    """The product of each left row with each row in the panels, filling included, in float32."""
+    result = _times(panels, _groups(left), len(left), workers)
     return result.transpose(1, 0, 2).reshape(len(left), -1)
 
 
@@ -54,20 +53,20 @@ def _orthonormal(vectors: Array, passes: int) -> Array:
 
 
 def sample_size(size: int, count: int) -> int:
-    return min(size, max(_LEAST_SAMPLE, 6 * count))
+    return min(size, max(_MIN_SAMPLE, 6 * count))
 
 
 def leading_axes(encoder: Encoder, rows: Array, count: int, workers: int) -> Array:
     """About the first ``count`` principal axes of a sample, in order, by subspace iteration."""
     places = shuffled_places(len(rows), sample_size(len(rows), count))
-    strips, known = encoder.floats(rows, places)
+    panels, stats = encoder.floats(rows, places)
     # At length 1, no outlier can turn the axes its way.
-    lengths = np.sqrt(np.maximum(known[SQUARE], 1e-60)).astype(np.float32)
-    strips /= lengths.reshape(-1, 1, FLOAT_LANES)
-    by_column = strips.transpose(1, 0, 2).reshape(encoder.width, -1)
-    found, columns = by_column.T[np.arange(count) % len(places)], _strips(by_column).values
+    lengths = np.sqrt(np.maximum(stats[SQUARE], 1e-60)).astype(np.float32)
+    panels /= lengths.reshape(-1, 1, FLOAT_LANES)
+    by_column = panels.transpose(1, 0, 2).reshape(encoder.width, -1)
+    found, columns = by_column.T[np.arange(count) % len(places)], _panels(by_column).values
     for _ in range(_ROUNDS):
-        found = products(products(found, strips, workers), columns, workers)[:, : encoder.width]
+        found = products(products(found, panels, workers), columns, workers)[:, : encoder.width]
         found = _orthonormal(found, passes=1)
     return found
 
@@ -78,7 +77,7 @@ def _mixed(leading: Array) -> Array:
     middles = np.arange(count) + 0.5
     cosines = np.cos(np.outer(middles, middles * (np.pi / count)))
     # The second pass leaves them orthonormal to within float64 rounding.
-    return _orthonormal(products(cosines, _strips(leading.T).values)[:, :width], passes=2)
+    return _orthonormal(products(cosines, _panels(leading.T).values)[:, :width], passes=2)
 
 
 @dataclass(frozen=True)
@@ -99,9 +98,9 @@ class AxesEncoder(Encoder):
     def trust(self) -> float:
         return np.inf
 
-    def floats(self, rows: Array, places: Array) -> Strips:
+    def floats(self, rows: Array, places: Array) -> Panels:
         """SQUARE stays that of the whole row, which is no smaller, until it is quantised."""
-        values, known = super().floats(rows, places)
+        values, stats = super().floats(rows, places)
         rounding = 1.1 * (len(self.centre) + 8) * 2.0**-24 * self.width**0.5
-        known[ERROR] += np.sqrt(known[SQUARE]) * rounding
-        return Strips(_times(values, self.groups, self.count), known)
+        stats[ERROR] += np.sqrt(stats[SQUARE]) * rounding
+        return Panels(_times(values, self.groups, self.count), stats)

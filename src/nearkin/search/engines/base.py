@@ -1,4 +1,4 @@
-"""What all engines share: the request they answer, and their rows as the kernels see them."""
+"""What all engines share: the queries they answer, and their rows as the kernels see them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -6,22 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import NO_FLOATS, NO_INT32, NO_INT64, Array, Matrix
 from nearkin.forks import cached_property
-from nearkin.kernels.collect import Ask, Job, Sink, Source
-from nearkin.kernels.rows import Rows, Ruler
-from nearkin.search.checks import Array, Matrix
+from nearkin.kernels.collect.job import BOUNDS, Database, Job, Output, Queries, Reach
+from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_queries, as_rows
+from nearkin.search.computers import make_computer
 from nearkin.search.metrics import Metric
-from nearkin.search.rulers import NO_INT64, as_rows, make_ruler, query_maker
 
 
-class Request(NamedTuple):
-    queries: Matrix  # C-contiguous, or float64 and compressed if the stored rows are sparse
+class QueryBatch(NamedTuple):
+    """Queries, as the Python side sees them. Kernels get ``Queries``."""
+
+    rows: Matrix  # C-contiguous, or float64 and compressed if the stored rows are sparse
     k: int  # 0 for every row within the radius
     radii: Array  # one for all queries, or one each
     n_jobs: int | None
     skips: Array = NO_INT64  # for each query, a row of this engine to leave out, or -1
-    removed_at: Array = NO_INT64
-    version: int = 0
+    removed_at: Array = NO_INT64  # this and the next are the segment's
+    removed: int = 0
     spent: list[float] | None = None  # in a trial, takes the work done, in estimated cycles
 
     @property
@@ -35,7 +37,7 @@ class Request(NamedTuple):
 class Task(NamedTuple):
     """Some queries against one part of the rows. Answers from different parts are merged."""
 
-    run: Callable[[Sink], Iterator[None]]
+    run: Callable[[Output], Iterator[None]]
     queries: int
     part: int = 0
 
@@ -43,6 +45,19 @@ class Task(NamedTuple):
 class Plan(NamedTuple):
     tasks: list[Task]
     threads: int
+
+
+def database_for(
+    batch: QueryBatch,
+    computer: DistanceComputer,
+    reach: Reach,
+    keys: int = BOUNDS,
+    squared: bool = False,
+    rows: Array = NO_INT32,
+) -> Database:
+    return Database(
+        computer, reach, keys, squared, rows, removed_at=batch.removed_at, removed=batch.removed
+    )
 
 
 class Engine(ABC):
@@ -61,8 +76,8 @@ class Engine(ABC):
         """The original values, by place."""
 
     @abstractmethod
-    def plan(self, request: Request, ruler: Ruler) -> Plan:
-        """Cut a request into tasks."""
+    def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
+        """Cut a batch into tasks."""
 
     def rows(self) -> Matrix:
         """The original values, by row, in any memory order. Not to be written to."""
@@ -72,12 +87,32 @@ class Engine(ABC):
         return as_rows(self.stored)
 
     @cached_property
-    def ruler(self) -> Ruler:
-        return make_ruler(self.metric, self.stored, self._layout(), screens=True)
+    def computer(self) -> DistanceComputer:
+        return make_computer(self.metric, self.stored, self._layout(), screens=True)
 
-    def job_maker(self, request: Request, source: Source) -> Callable[[Sink], Job]:
-        asked = query_maker(self.stored, request.queries)
-        return lambda sink: Job(source, Ask(asked(), request.k, request.radii, request.skips), sink)
+    def job_maker(
+        self,
+        batch: QueryBatch,
+        database: Database,
+        points: Array = NO_FLOATS,
+        slacks: Array = NO_FLOATS,
+    ) -> Callable[[Output, Array], Job]:
+        """Makes one thread's job from its output and the numbers of its queries."""
+        new_rows = as_queries(batch.rows, self.stored)
+
+        def make_job(output: Output, order: Array) -> Job:
+            queries = Queries(
+                rows=new_rows(),
+                k=batch.k,
+                radii=batch.radii,
+                skips=batch.skips,
+                order=order,
+                points=points,
+                slacks=slacks,
+            )
+            return Job(database, queries, output)
+
+        return make_job
 
     def __getstate__(self) -> dict[str, Any]:
         # Cached properties hold what is only right for this process, such as addresses.

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels import tree_build
-from nearkin.kernels.tree import (
+from nearkin.arrays import Array
+from nearkin.kernels.tree import build as tree_build
+from nearkin.kernels.tree.layout import (
     CHILD,
     EQUAL_LEAF,
     FAN_OUT,
@@ -15,25 +16,20 @@ from nearkin.kernels.tree import (
     START,
     STOP,
     Tree,
+    bare_tree,
 )
-from nearkin.search import threads
-from nearkin.search.checks import Array
-from nearkin.search.rulers import NO_INT32
+from nearkin.search import costs, threads
 
 _BRANCH_VALUES = 1 << 20  # a branch is built in one call, within the cache
 _COPIED_AT_ONCE = 1 << 16
 _LEVELS_PER_CALL = 64  # what a deeper tree would hold stays in large leaves
-_MOST_GRAFTS = 64
+_MAX_GRAFTS = 64
 
 
 class _Branch(NamedTuple):
     start: int
     stop: int
     slot: tuple[int, int] | None  # the node and child that it hangs from
-
-
-def build_cycles(count: int, width: int, leaf_size: int = LEAF_LANES) -> float:
-    return count * (1.2 * width + 4) * (count // leaf_size + 1).bit_length()
 
 
 def _as_columns(points: Array, dtype: np.dtype, workers: int) -> Array:
@@ -56,14 +52,14 @@ def _as_columns(points: Array, dtype: np.dtype, workers: int) -> Array:
 
 def _grow(tree: Tree, branch: _Branch, leaf_size: int, levels: int) -> tuple[Array, Array]:
     count = branch.stop - branch.start
-    room, work = count // leaf_size + 8 if levels > 1 else 1, tree_build.new_workspace(count)
+    capacity, work = count // leaf_size + 8 if levels > 1 else 1, tree_build.new_workspace(count)
     while True:
-        links = np.empty((room, 4, FAN_OUT), np.int32)
-        bounds = np.empty((room, 2 * tree.width, FAN_OUT), tree.points.dtype)
-        twig = Tree(*tree[:4], links, bounds)
+        links = np.empty((capacity, 4, FAN_OUT), np.int32)
+        bounds = np.empty((capacity, 2 * tree.width, FAN_OUT), tree.points.dtype)
+        twig = tree._replace(links=links, bounds=bounds)
         if nodes := tree_build.grow(twig, branch.start, branch.stop, leaf_size, levels, work):
             return links[:nodes], bounds[:nodes]
-        room *= 2
+        capacity *= 2
 
 
 def cells(tree: Tree, share: slice, cell_size: int) -> Array:
@@ -77,22 +73,22 @@ def cells(tree: Tree, share: slice, cell_size: int) -> Array:
 def build(points: Array, leaf_size: int, n_jobs: int | None, dtype: np.dtype | None = None) -> Tree:
     """A kd-tree over a copy of ``points``."""
     count, width = points.shape
-    workers = threads.thread_count(n_jobs, build_cycles(count, width, leaf_size) / 3)
+    workers = threads.thread_count(n_jobs, costs.tree_build(count, width, leaf_size) / 3)
     columns = _as_columns(points, dtype or points.dtype, workers)
     rows = np.arange(count + LEAF_LANES, dtype=np.int32)
-    tree = Tree(columns, width, columns.shape[1], rows, NO_INT32, columns)
+    tree = bare_tree(columns, rows)
     whole = min(count * 9 // (8 * workers), max(_BRANCH_VALUES // width, 1024))
     if count <= whole:
         links, bounds = _grow(tree, _Branch(0, count, None), leaf_size, _LEVELS_PER_CALL)
-        return Tree(*tree[:4], links.copy(), bounds.copy())
+        return tree._replace(links=links.copy(), bounds=bounds.copy())
 
     def grow(grafts: int, branch: _Branch) -> tuple[Array, Array]:
         size = branch.stop - branch.start
-        is_last = size <= whole or grafts == _MOST_GRAFTS
+        is_last = size <= whole or grafts == _MAX_GRAFTS
         return _grow(tree, branch, leaf_size, _LEVELS_PER_CALL if is_last else 1)
 
     branches, grown, slots = [_Branch(0, count, None)], list[tuple[Array, Array]](), []
-    for grafts in range(_MOST_GRAFTS + 1):
+    for grafts in range(_MAX_GRAFTS + 1):
         level = threads.map_threads(partial(grow, grafts), branches, workers)
         waiting, branches = branches, []
         for branch, (links, bounds) in zip(waiting, level, strict=True):
@@ -113,7 +109,7 @@ def build(points: Array, leaf_size: int, n_jobs: int | None, dtype: np.dtype | N
     links, bounds = (np.concatenate(arrays) for arrays in zip(*grown, strict=True))
     for node, child, target in slots:
         links[node, CHILD, child] = target
-    return Tree(*tree[:4], links, bounds)
+    return tree._replace(links=links, bounds=bounds)
 
 
 def settle_equal_leaves(tree: Tree, count: int, originals: Array | None) -> None:

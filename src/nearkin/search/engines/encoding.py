@@ -6,15 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.kernels import encode
-from nearkin.kernels.encode import ERROR, Frame, Terms
+from nearkin.arrays import Array
+from nearkin.kernels.distance.formulas import TINY
+from nearkin.kernels.distance.layout import BATCH
 from nearkin.kernels.machine.spans import aligned
-from nearkin.kernels.metrics import TINY
-from nearkin.kernels.quantise import quantise, quantise_evenly
-from nearkin.kernels.rows import BATCH
-from nearkin.kernels.scan import PROBE, Panel
-from nearkin.kernels.tiles import BYTE_LANES, FLOAT_LANES, GROUP, chunk_shift
-from nearkin.kernels.words import (
+from nearkin.kernels.scan import encode
+from nearkin.kernels.scan.encode import Frame, Terms
+from nearkin.kernels.scan.layout import (
+    BYTE_LANES,
+    ERROR,
+    FLOAT_LANES,
+    GROUP,
+    NO_ROW_PASSES,
+    QUERY_TERMS,
+    PackedRows,
+)
+from nearkin.kernels.scan.quantise import quantise, quantise_evenly
+from nearkin.kernels.scan.tiles import chunk_shift
+from nearkin.kernels.scan.words import (
     CHUNK,
     CHUNK_STEPS,
     FLOAT_UNIT,
@@ -24,7 +33,6 @@ from nearkin.kernels.words import (
     WORD_CODES,
 )
 from nearkin.search import threads
-from nearkin.search.checks import Array
 from nearkin.search.spaces import Space
 
 _ENCODED_AT_ONCE = 1 << 18  # values
@@ -32,11 +40,6 @@ _SAMPLE_ROWS = 64
 _HEADROOM = 1.3  # beyond the range of a sample's widest column
 _KEY_ROUNDING = 2.0**-13  # per column, for taking the error off a whole number in float32
 _FLOAT32_ROUNDING = 2.0**-24
-
-
-class Probes(NamedTuple):
-    facts: Array  # of PROBE
-    groups: Array  # [group, step, member]
 
 
 def shuffled_places(count: int, first: int = 0) -> Array:
@@ -56,11 +59,11 @@ def power_of_two_scale(sizes: Any) -> Any:
     return np.ldexp(1.0, np.minimum(np.maximum(-np.frexp(sizes)[1], -1000), 1000))
 
 
-class Strips(NamedTuple):
+class Panels(NamedTuple):
     """Rows as the tiles read them, filled up to a multiple of 32."""
 
-    values: Array  # [strip, step, lane], of float32 or of words of codes
-    known: Array  # [UNIT | SQUARE | ERROR, row]
+    values: Array  # [panel, step, lane], of float32 or of words of codes
+    stats: Array  # [UNIT | SQUARE | ERROR, row]
 
     def groups(self, count: int) -> Array:
         """The first rows, laid out as queries are."""
@@ -71,15 +74,15 @@ class Strips(NamedTuple):
         return groups
 
 
-def centred(points: Array, frame: Frame | None = None, places: Array | None = None) -> Strips:
+def centred(points: Array, frame: Frame | None = None, places: Array | None = None) -> Panels:
     """Points, or those at ``places``, as float32."""
     places = np.arange(len(points), dtype=np.int32) if places is None else places
     count, width = -(-len(places) // BYTE_LANES) * BYTE_LANES, points.shape[1]
     values = aligned((count // FLOAT_LANES, width, FLOAT_LANES), np.float32)
-    strips = Strips(values, np.empty((3, count)))
+    panels = Panels(values, np.empty((3, count)))
     frame = frame or Frame(np.zeros(width), 1.0)
-    encode.centre_points(points, places, frame, np.empty(BATCH * (width + 1)), *strips)
-    return strips
+    encode.centre_points(points, places, frame, np.empty(BATCH * (width + 1)), *panels)
+    return panels
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ class Encoder:
         return 1 - 1.1 * (self.width + 32) * _FLOAT32_ROUNDING
 
     @property
-    def _least_relative_error(self) -> float:
+    def _min_relative_error(self) -> float:
         return 2.0**-7 if self.in_bytes else 1 - self._shrink
 
     @property
@@ -137,22 +140,22 @@ class Encoder:
         unit, norm = 2**self._shift * FLOAT_UNIT if self.in_bytes else 1.0, self.space.norm
         if norm == "l2":
             return Terms(unit, self._shrink, -1.0, 0.0)
-        return Terms(unit, 0.0, 0.0, self._least_relative_error if norm == "dot" else 0.0)
+        return Terms(unit, 0.0, 0.0, self._min_relative_error if norm == "dot" else 0.0)
 
     @property
     def trust(self) -> float:
         """Errors point every which way, so a distance is off by about 1/√width of their bound."""
         return 1 + min(3 / self.width**0.5, 1) if self.space.is_tight else np.inf
 
-    def floats(self, rows: Array, places: Array) -> Strips:
+    def floats(self, rows: Array, places: Array) -> Panels:
         if (form := self.space.form) is not None:
             return centred(rows, Frame(self.centre, self.scale, form), places)
         return centred(self.space.points(rows[places]), Frame(self.centre, self.scale))
 
-    def _coded(self, floats: Strips, is_query: bool, codes: Array | None = None) -> Strips:
-        values, known = floats
+    def _coded(self, floats: Panels, is_query: bool, codes: Array | None = None) -> Panels:
+        values, stats = floats
         if self.space.norm == "l1":
-            known[ERROR] *= self.width**0.5
+            stats[ERROR] *= self.width**0.5
         if not self.in_bytes:
             if codes is not None:
                 codes[:] = values[: len(codes)]
@@ -160,53 +163,55 @@ class Encoder:
         if codes is None:
             codes = np.empty((len(values) // 2, self.steps, BYTE_LANES), WORD)
         self._quantise(floats, is_query, codes)
-        return Strips(codes, known)
+        return Panels(codes, stats)
 
-    def _quantise(self, floats: Strips, is_query: bool, codes: Array) -> None:
+    def _quantise(self, floats: Panels, is_query: bool, codes: Array) -> None:
         raised = LARGEST_CODE * is_query
-        quantise(floats.values, self.width, self._shift, raised, floats.known, codes)
+        quantise(floats.values, self.width, self._shift, raised, floats.stats, codes)
 
-    def panel(self, rows: Array, places: Array, workers: int = 1) -> Panel:
+    def packed(self, rows: Array, places: Array, workers: int = 1) -> PackedRows:
         lanes, count = self.lanes, -(-len(places) // BYTE_LANES) * BYTE_LANES
         dtype = WORD if self.in_bytes else np.float32
-        strips = aligned((count // lanes, self.steps, lanes), dtype)
-        facts = aligned((count // lanes, 3, lanes), np.float32)
+        panels = aligned((count // lanes, self.steps, lanes), dtype)
+        row_terms = aligned((count // lanes, 3, lanes), np.float32)
 
         def fill(block: slice) -> None:
             own = slice(block.start // lanes, block.stop // lanes)
-            known = self._coded(self.floats(rows, places[block]), False, strips[own]).known
-            encode.strip_facts(known, lanes, self._terms, facts[own])
+            stats = self._coded(self.floats(rows, places[block]), False, panels[own]).stats
+            encode.write_row_terms(stats, lanes, self._terms, row_terms[own])
 
         most = _ENCODED_AT_ONCE // rows.shape[1]
         threads.map_threads(fill, threads.shares(count, workers, most, BYTE_LANES), workers)
-        return Panel(strips, facts, places, self.steps, self._shift, self.trust)
+        return PackedRows(
+            panels, row_terms, places, steps=self.steps, shift=self._shift, trust=self.trust
+        )
 
-    def probes(self, queries: Array, numbers: Array) -> Probes:
+    def queries(self, queries: Array, numbers: Array) -> tuple[Array, Array]:
+        """Some queries' ``QUERY_TERMS``, and their values as [group, step, member]."""
         count, space = len(numbers), self.space
-        padded = np.zeros(-(-count // GROUP) * GROUP, PROBE)
-        padded["threshold"] = np.nan  # which no row passes
-        facts = padded[:count]
-        facts["query"] = numbers
+        padded = np.zeros(-(-count // GROUP) * GROUP, QUERY_TERMS)
+        padded["threshold"] = NO_ROW_PASSES
+        terms = padded[:count]
         if space.norm == "dot":
-            return Probes(padded, self._aim_products(queries[numbers], facts).groups(count))
+            return padded, self._aim_products(queries[numbers], terms).groups(count)
         coded = self._coded(self.floats(queries, numbers), is_query=True)
-        units, squares, errors = coded.known[:, :count]
+        units, squares, errors = coded.stats[:, :count]
         if space.has_slacks:
             with np.errstate(over="ignore"):
                 errors += space.slacks(space.points(queries[numbers])) * self.scale
-        facts["scale"], facts["slack"], facts["error"] = self.scale, errors, errors
-        self._aim(facts, units, squares)
-        return Probes(padded, coded.groups(count))
+        terms["scale"], terms["slack"], terms["error"] = self.scale, errors, errors
+        self._aim(terms, units, squares)
+        return padded, coded.groups(count)
 
-    def _aim(self, facts: Array, units: Array, squares: Array) -> None:
+    def _aim(self, terms: Array, units: Array, squares: Array) -> None:
         if self.space.norm == "l2":
-            facts["gain"], facts["square"] = -2 * units, squares * self._shrink
+            terms["gain"], terms["square"] = -2 * units, squares * self._shrink
         elif self.space.norm == "count":
-            facts["gain"], facts["tolerance"], facts["scale"] = 1, 0, 1
+            terms["gain"], terms["tolerance"], terms["scale"] = 1, 0, 1
         else:
-            facts["gain"], facts["tolerance"] = self._shrink, 1
+            terms["gain"], terms["tolerance"] = self._shrink, 1
 
-    def _aim_products(self, points: Array, facts: Array) -> Strips:
+    def _aim_products(self, points: Array, terms: Array) -> Panels:
         """Bound −q·x, with rows centred on c and queries only scaled.
 
         q·(x − c) ≤ q̂·x̂ + ‖q̂‖ e_x + (e_q + γ‖q̂‖) ‖x − c‖. Each row's e_x is raised to at least
@@ -215,18 +220,18 @@ class Encoder:
         scales = power_of_two_scale(np.abs(points).max(axis=1))
         points = points * scales[:, None]
         coded = self._coded(centred(points), is_query=True)
-        units, squares, errors = coded.known[:, : len(points)]
+        units, squares, errors = coded.stats[:, : len(points)]
         lengths = squares**0.5
         errors = errors + (1 - self._shrink) * lengths
-        facts["gain"] = -units
-        facts["tolerance"] = (lengths + errors / self._least_relative_error) / self._shrink
+        terms["gain"] = -units
+        terms["tolerance"] = (lengths + errors / self._min_relative_error) / self._shrink
         with np.errstate(over="ignore", invalid="ignore"):
-            facts["scale"] = scales * self.scale
-            terms = points * (self.centre * self.scale)
-            rounding = np.abs(terms).sum(axis=1) * (self.width + 8) * 2.0**-50
-            slacks = terms.sum(axis=1) + rounding + TINY * facts["scale"]
-        is_tame = np.isfinite(slacks) & (facts["scale"] > 1e-290)
-        facts["slack"] = np.where(is_tame, slacks, np.inf)
+            terms["scale"] = scales * self.scale
+            products = points * (self.centre * self.scale)
+            rounding = np.abs(products).sum(axis=1) * (self.width + 8) * 2.0**-50
+            slacks = products.sum(axis=1) + rounding + TINY * terms["scale"]
+        is_tame = np.isfinite(slacks) & (terms["scale"] > 1e-290)
+        terms["slack"] = np.where(is_tame, slacks, np.inf)
         return coded
 
 
@@ -250,11 +255,11 @@ class EvenEncoder(Encoder):
     def _terms(self) -> Terms:
         return Terms(2**self._shift * FLOAT_UNIT, 1.0, 0.0, 0.0)
 
-    def _quantise(self, floats: Strips, is_query: bool, codes: Array) -> None:
-        quantise_evenly(floats.values, self.width, self._shift, floats.known, codes)
+    def _quantise(self, floats: Panels, is_query: bool, codes: Array) -> None:
+        quantise_evenly(floats.values, self.width, self._shift, floats.stats, codes)
 
-    def _aim(self, facts: Array, units: Array, sums: Array) -> None:
-        facts["gain"], facts["tolerance"] = -2, 1
-        facts["slack"] += _KEY_ROUNDING * self.width - sums
+    def _aim(self, terms: Array, units: Array, sums: Array) -> None:
+        terms["gain"], terms["tolerance"] = -2, 1
+        terms["slack"] += _KEY_ROUNDING * self.width - sums
         # Each chunk's sum is rounded up, and widening it adds up to one more.
-        facts["error"] += 2 * (self.steps // CHUNK_STEPS + 2) * 2**self._shift / self.trust
+        terms["error"] += 2 * (self.steps // CHUNK_STEPS + 2) * 2**self._shift / self.trust

@@ -15,19 +15,17 @@ from functools import partial
 
 import numpy as np
 
+from nearkin.arrays import Array, Matrix
 from nearkin.forks import cached_property
-from nearkin.kernels.collect import BOUNDS, MOST_OFFERED, Sink, Source, new_pools
-from nearkin.kernels.rows import Ruler
-from nearkin.kernels.sparse import KeyTerms, Postings, inverted_search
-from nearkin.search import threads
-from nearkin.search.checks import Array, Matrix
-from nearkin.search.engines.base import Engine, Plan, Request, Task
+from nearkin.kernels.collect.job import Output
+from nearkin.kernels.collect.result_sets import MAX_OFFERED, new_result_sets
+from nearkin.kernels.distance.layout import DistanceComputer
+from nearkin.kernels.sparse.inverted import KeyTerms, Postings, inverted_search
+from nearkin.search import costs, threads
+from nearkin.search.engines.base import Engine, Plan, QueryBatch, Task, database_for
 from nearkin.search.metrics import Metric
-from nearkin.search.rulers import NO_INT32
-from nearkin.search.spaces import ROUNDING, SAME
+from nearkin.search.spaces import ROUNDING, SAME, Space, UnitSpace
 
-FORMULAS = frozenset({"cosine", "inner_product", "euclidean", "sqeuclidean", "manhattan"})
-_CYCLES_PER_CALL = 100_000_000
 _TAME = (1e-70, 1e70)
 
 
@@ -36,36 +34,37 @@ def _row_sums(rows: Matrix, values: Array) -> Array:
     return np.bincount(owners, values, rows.shape[0]).astype(np.float64)
 
 
-def _key_terms(formula: str, rows: Matrix, is_query: bool) -> KeyTerms:
+def _key_terms(space: Space, rows: Matrix, is_query: bool) -> KeyTerms:
     sizes = np.abs(rows.data, dtype=np.float64)
     lengths = _row_sums(rows, sizes)
     is_wild = (lengths > _TAME[1]) | ((lengths > 0) & (lengths < _TAME[0]))
     squares = _row_sums(rows, np.minimum(sizes, _TAME[1]) ** 2)
     bases, gains = np.zeros_like(lengths), np.ones_like(lengths)
-    if formula == "cosine":
+    if isinstance(space, UnitSpace):
         bases += 0.5
         np.divide(1, np.sqrt(squares), out=gains, where=squares > 0)
-    elif formula == "manhattan":
+    elif space.norm == "l1":
         bases = lengths / ROUNDING
-    elif formula != "inner_product":
+    elif space.norm == "l2":
         bases, gains = squares / ROUNDING, gains * (2 if is_query else 1)
     bases[is_wild] = -np.inf
-    return KeyTerms(np.pad(bases, (0, MOST_OFFERED)), np.pad(gains, (0, MOST_OFFERED)))
+    return KeyTerms(np.pad(bases, (0, MAX_OFFERED)), np.pad(gains, (0, MAX_OFFERED)))
 
 
 class InvertedEngine(Engine):
     def __init__(self, metric: Metric, rows: Matrix) -> None:
         super().__init__(metric, rows.shape[0])
-        self._rows = rows
+        assert metric.space is not None
+        self._rows, self._space = rows, metric.space
         by_column = rows.tocsc()
         self._postings = Postings(
-            by_column.indptr.astype(np.int64),
-            by_column.indices.astype(np.int32, copy=False),
-            by_column.data,
-            metric.formula == "manhattan",
-            ROUNDING - 1 if metric.formula == "cosine" else 0.0,
+            offsets=by_column.indptr.astype(np.int64),
+            rows=by_column.indices.astype(np.int32, copy=False),
+            values=by_column.data,
+            is_overlap=self._space.norm == "l1",
+            rounding=ROUNDING - 1 if isinstance(self._space, UnitSpace) else 0.0,
         )
-        self._terms = _key_terms(metric.formula, rows, is_query=False)
+        self._terms = _key_terms(self._space, rows, is_query=False)
 
     @property
     def stored(self) -> Matrix:
@@ -75,27 +74,26 @@ class InvertedEngine(Engine):
     def _query_cycles(self) -> float:
         """For a query like the rows: a pass over them, and the postings of its columns."""
         lengths = np.diff(self._postings.offsets).astype(np.float64)
-        return 2 * self.size + 3 * float(lengths @ lengths) / self.size + 10_000
+        postings = float(lengths @ lengths) / self.size
+        return costs.INVERTED_ROW * self.size + costs.POSTING * postings + costs.INVERTED_QUERY
 
-    def plan(self, request: Request, ruler: Ruler) -> Plan:
-        formula, space, count = self.metric.formula, self.metric.space, request.queries.shape[0]
-        assert space is not None
-        reach, squared = (SAME, False) if formula == "cosine" else (space.reach, space.norm == "l2")
-        source = Source(
-            ruler, reach, BOUNDS, squared, NO_INT32, request.removed_at, request.version
-        )
-        make_job = self.job_maker(request, source)
-        terms = _key_terms(formula, request.queries, is_query=True)
+    def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
+        space, count = self._space, batch.rows.shape[0]
+        if isinstance(space, UnitSpace):  # keys are cosine distances themselves
+            database = database_for(batch, computer, SAME)
+        else:
+            database = database_for(batch, computer, space.reach, squared=space.norm == "l2")
+        make_job = self.job_maker(batch, database)
+        terms = _key_terms(space, batch.rows, is_query=True)
 
-        def run(share: slice, sink: Sink) -> Iterator[None]:
-            job, pools = make_job(sink), new_pools(1, request.k)
-            sums = np.zeros(self.size + MOST_OFFERED)
-            at_once = int(_CYCLES_PER_CALL / self._query_cycles)
+        def run(share: slice, output: Output) -> Iterator[None]:
+            results, sums = new_result_sets(1, batch.k), np.zeros(self.size + MAX_OFFERED)
+            at_once = int(costs.CALL / self._query_cycles)
             for block in threads.blocks(share.stop, at_once, share.start):
-                queries = np.arange(block.start, block.stop)
-                inverted_search(job, pools, self._postings, self._terms, terms, sums, queries)
+                job = make_job(output, np.arange(block.start, block.stop, dtype=np.int32))
+                inverted_search(job, results, self._postings, self._terms, terms, sums)
                 yield
 
-        workers = threads.thread_count(request.n_jobs, count * self._query_cycles)
+        workers = threads.thread_count(batch.n_jobs, count * self._query_cycles)
         shares = threads.shares(count, 4 * workers if workers > 1 else 1, count)
         return Plan([Task(partial(run, s), s.stop - s.start) for s in shares], workers)

@@ -6,88 +6,43 @@ from functools import partial
 
 import numpy as np
 
+from nearkin.arrays import Array, Matrix, is_sparse
 from nearkin.forks import cached_property
-from nearkin.kernels.collect import BOUNDS, DISTANCES, Job, Sink, Source, new_pools, pool_capacity
-from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
-from nearkin.kernels.machine.vectors import REGISTER_BITS
-from nearkin.kernels.rows import Ruler
-from nearkin.kernels.scan import (
-    PROBE,
-    Panel,
-    Progress,
-    close_pools,
-    exact_scan,
-    open_pools,
-    tiled_scan,
-)
-from nearkin.kernels.tiles import BYTE_LANES, GROUP
-from nearkin.search import threads
-from nearkin.search.checks import Array, Matrix, is_sparse
-from nearkin.search.engines.base import Engine, Plan, Request, Task
+from nearkin.kernels.collect.job import BOUNDS, DISTANCES, Database, Job, Output
+from nearkin.kernels.collect.result_sets import new_result_sets, result_set_capacity
+from nearkin.kernels.distance.layout import DistanceComputer
+from nearkin.kernels.scan.exact import close_result_sets, exact_scan, open_result_sets
+from nearkin.kernels.scan.filtered import Progress, tiled_scan
+from nearkin.kernels.scan.layout import BYTE_LANES, GROUP, QUERY_TERMS, PackedRows
+from nearkin.search import costs, threads
+from nearkin.search.computers import is_interpreted
+from nearkin.search.engines.base import Engine, Plan, QueryBatch, Task, database_for
 from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.metrics import Metric
-from nearkin.search.rulers import NO_INT32, has_estimate, is_interpreted
 from nearkin.search.spaces import SAME
 
-_CYCLES_PER_CALL = 200_000_000
-_LEAST_TASK_CYCLES = 5_000_000
-_MOST_UNSCREENED = 48  # of so few rows, too many would be measured anyway
-_POOL_BYTES = 1 << 22  # per task
-_LEAST_PART_PER_K = 16  # rows in a part, for each of the k that it must find
-_PROBE_BYTES = 1 << 20
-_MOST_KEPT_FLOAT_BYTES = 1 << 26  # a larger float32 copy is made a panel at a time instead
-_PANEL_VALUES = 1 << 19
-_SLOW_FORMULAS = {"minkowski": 12, "haversine": 60, "correlation": 2, "canberra": 2, "callable": 6}
-
-
-def exact_cycles(metric: Metric, width: int) -> float:
-    """The cost of measuring one pair, for a batch of queries."""
-    per_column = width if metric.formula == "mahalanobis" else _SLOW_FORMULAS.get(metric.formula, 1)
-    return 0.45 * width * per_column + 4
-
-
-def unfiltered_query_cycles(metric: Metric, rows: Array, k: int) -> float:
-    (size, width), per_pair = rows.shape, exact_cycles(metric, rows.shape[1])
-    if has_estimate(metric, width):
-        per_pair = 7 + width * rows.itemsize * 16 / REGISTER_BITS
-    return size * per_pair + 60 * k * (size // max(k, 8) + 1).bit_length() + 700
-
-
-def tile_cycles(width: int, in_bytes: bool) -> float:
-    """The cost of filtering one pair."""
-    if not in_bytes:
-        return width / 12 + 1.2
-    return width / 64 + 0.45 if HAS_QUAD_PRODUCTS else width / 38 + 0.9
-
-
-def candidate_cycles(width: int) -> float:
-    """The cost of a row that gets through a filter."""
-    return 1.5 * width + 150
-
-
-def query_cycles(size: int, width: int, k: int, in_bytes: bool) -> float:
-    """The cost of a query when its filter works well."""
-    return size * tile_cycles(width, in_bytes) + (k + 3) * (2 * width + 170) + 600
-
-
-def encode_cycles(size: int, width: int) -> float:
-    return size * (2 * width + 30)
+_MAX_UNSCREENED = 48  # of so few rows, too many would be measured anyway
+_RESULT_SET_BYTES = 1 << 22  # per task
+_MIN_PART_PER_K = 16  # rows in a part, for each of the k that it must find
+_GROUP_BYTES = 1 << 20
+_MAX_KEPT_FLOAT_BYTES = 1 << 26  # a larger float32 copy is made a block at a time instead
+_PACKED_VALUES = 1 << 19
 
 
 _idle_memory: deque[Array] = deque(maxlen=16)
 
 
 def _with_memory(
-    run: Callable[[Array, Sink], Iterator[None]], size: int, sink: Sink
+    run: Callable[[Array, Output], Iterator[None]], size: int, output: Output
 ) -> Iterator[None]:
-    """Pools touch a page or two per query, and new pages cost more than a small search does."""
+    """Reuse memory for result sets, since new pages cost more than a small search does."""
     try:
         memory = _idle_memory.pop()
     except IndexError:
         memory = np.empty(0)
     memory = memory if len(memory) >= size else np.empty(size)
-    yield from run(memory, sink)
-    if memory.nbytes <= _POOL_BYTES:
+    yield from run(memory, output)
+    if memory.nbytes <= _RESULT_SET_BYTES:
         _idle_memory.append(memory)
 
 
@@ -104,32 +59,32 @@ class ScanEngine(Engine):
 
     def _pair_cycles(self) -> float:
         if is_sparse(self._rows):
-            return 20 * self._rows.nnz / self.size + 50
-        return exact_cycles(self.metric, self._rows.shape[1])
+            return costs.SPARSE_PAIR.at(self._rows.nnz / self.size)
+        return costs.exact_pair(self.metric, self._rows.shape[1])
 
-    def _source(self, request: Request, ruler: Ruler) -> Source:
-        if self.size <= _MOST_UNSCREENED:
-            ruler = ruler._replace(estimator=0)
-        keys = BOUNDS if ruler.estimator else DISTANCES
-        return Source(ruler, SAME, keys, False, NO_INT32, request.removed_at, request.version)
+    def _database(self, batch: QueryBatch, computer: DistanceComputer) -> Database:
+        if self.size <= _MAX_UNSCREENED:
+            computer = computer._replace(estimator=0)
+        keys = BOUNDS if computer.estimator else DISTANCES
+        return database_for(batch, computer, SAME, keys)
 
-    def _most_queries(self, k: int) -> int:
-        return _POOL_BYTES // (16 * pool_capacity(k)) - 2 * GROUP
+    def _max_queries(self, k: int) -> int:
+        return _RESULT_SET_BYTES // (16 * result_set_capacity(k)) - 2 * GROUP
 
-    def plan(self, request: Request, ruler: Ruler) -> Plan:
-        count = request.queries.shape[0]
-        run = partial(self._run, request, self.job_maker(request, self._source(request, ruler)))
-        n_jobs = 1 if is_interpreted(self.metric, is_sparse(self._rows)) else request.n_jobs
+    def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
+        count = batch.rows.shape[0]
+        run = partial(self._run, batch, self.job_maker(batch, self._database(batch, computer)))
+        n_jobs = 1 if is_interpreted(self.metric, is_sparse(self._rows)) else batch.n_jobs
         workers = threads.thread_count(n_jobs, max(count, 3) * self.size * self._pair_cycles())
         # A few queries share out the rows instead. Each part of the rows has its own answers to
         # merge, so there are only as many parts as it takes to give every thread a task.
         parts = max(round(workers / max(count // (2 * GROUP), 1)), 1)
-        parts = min(parts, self.size // max(_LEAST_PART_PER_K * request.k, 1) + 1)
-        shares = threads.shares(count, workers // parts, self._most_queries(request.k), GROUP)
-        room = 2 * (shares[0].stop + 2) * pool_capacity(request.k)
+        parts = min(parts, self.size // max(_MIN_PART_PER_K * batch.k, 1) + 1)
+        shares = threads.shares(count, workers // parts, self._max_queries(batch.k), GROUP)
+        size = 2 * (shares[0].stop + 2) * result_set_capacity(batch.k)
         tasks = [
             Task(
-                partial(_with_memory, partial(run, share, span), room),
+                partial(_with_memory, partial(run, share, span), size),
                 share.stop - share.start,
                 part,
             )
@@ -140,24 +95,24 @@ class ScanEngine(Engine):
 
     def _run(
         self,
-        request: Request,
-        make_job: Callable[[Sink], Job],
+        batch: QueryBatch,
+        make_job: Callable[[Output, Array], Job],
         share: slice,
         span: slice,
         memory: Array,
-        sink: Sink,
+        output: Output,
     ) -> Iterator[None]:
         count = share.stop - share.start
-        job = make_job(sink)
-        pools = new_pools(count, request.k, memory)
-        probes = np.zeros(count, PROBE)
-        probes["query"], probes["scale"] = np.arange(share.start, share.stop), 1
-        open_pools(job, pools, probes)
-        at_once = int(_CYCLES_PER_CALL / (count * self._pair_cycles()))
+        job = make_job(output, np.arange(share.start, share.stop, dtype=np.int32))
+        results = new_result_sets(count, batch.k, memory)
+        terms = np.zeros(count, QUERY_TERMS)
+        terms["scale"] = 1
+        open_result_sets(job, results, terms)
+        at_once = int(2 * costs.CALL / (count * self._pair_cycles()))
         for block in threads.blocks(span.stop, at_once, span.start):
-            exact_scan(job, pools, block.start, block.stop)
+            exact_scan(job, results, block.start, block.stop)
             yield
-        close_pools(job, pools, np.empty(count, np.int32))
+        close_result_sets(job, results, np.empty(count, np.int32))
         yield
 
 
@@ -167,74 +122,75 @@ class FilteredScanEngine(ScanEngine):
         self.encoder = encoder
         self._places = shuffled_places(self.size)
         self._n_jobs = n_jobs
-        vars(self)["_kept"] = self._whole_panel()
+        vars(self)["_kept"] = self._packed_whole()
 
     @cached_property
-    def _kept(self) -> Panel | None:
+    def _kept(self) -> PackedRows | None:
         """Made again after unpickling, since another processor may pack its codes differently."""
-        return self._whole_panel()
+        return self._packed_whole()
 
-    def _whole_panel(self) -> Panel | None:
-        if (
-            not self.encoder.in_bytes
-            and 4 * self.size * self.encoder.width > _MOST_KEPT_FLOAT_BYTES
-        ):
+    def _packed_whole(self) -> PackedRows | None:
+        if not self.encoder.in_bytes and 4 * self.size * self.encoder.width > _MAX_KEPT_FLOAT_BYTES:
             return None
-        workers = threads.thread_count(self._n_jobs, encode_cycles(*self._rows.shape) / 4)
-        return self.encoder.panel(self._rows, self._places, workers)
+        workers = threads.thread_count(self._n_jobs, costs.encoding(*self._rows.shape) / 4)
+        return self.encoder.packed(self._rows, self._places, workers)
 
     def _pair_cycles(self) -> float:
-        return tile_cycles(self.encoder.width, self.encoder.in_bytes)
+        return costs.filtered_pair(self.encoder.width, self.encoder.in_bytes)
 
-    def _source(self, request: Request, ruler: Ruler) -> Source:
-        reach = self.encoder.space.reach
-        return Source(ruler, reach, BOUNDS, False, NO_INT32, request.removed_at, request.version)
+    def _database(self, batch: QueryBatch, computer: DistanceComputer) -> Database:
+        return database_for(batch, computer, self.encoder.space.reach)
 
-    def _most_queries(self, k: int) -> int:
+    def _max_queries(self, k: int) -> int:
         if self._kept is None:
-            return super()._most_queries(k)
+            return super()._max_queries(k)
         # Few enough to stay in the cache, unless so few would not repay the Python around them.
-        cached = min(max(_PROBE_BYTES // (4 * self.encoder.steps), 200), 400)
-        repaying = int(_LEAST_TASK_CYCLES / (self.size * self._pair_cycles()))
-        return min(super()._most_queries(k), max(cached, repaying))
+        cached = min(max(_GROUP_BYTES // (4 * self.encoder.steps), 200), 400)
+        repaying = int(costs.MIN_TASK / (self.size * self._pair_cycles()))
+        return min(super()._max_queries(k), max(cached, repaying))
 
-    def _panel(self, block: slice) -> Panel:
+    def _packed(self, block: slice) -> PackedRows:
         if self._kept is None:
-            return self.encoder.panel(self._rows, self._places[block])
-        strips = slice(block.start // self.encoder.lanes, -(-block.stop // self.encoder.lanes))
+            return self.encoder.packed(self._rows, self._places[block])
+        panels = slice(block.start // self.encoder.lanes, -(-block.stop // self.encoder.lanes))
         kept = self._kept
-        return Panel(kept.strips[strips], kept.facts[strips], self._places[block], *kept[3:])
+        return kept._replace(
+            panels=kept.panels[panels], row_terms=kept.row_terms[panels], places=self._places[block]
+        )
 
     def _run(
         self,
-        request: Request,
-        make_job: Callable[[Sink], Job],
+        batch: QueryBatch,
+        make_job: Callable[[Output, Array], Job],
         share: slice,
         span: slice,
         memory: Array,
-        sink: Sink,
+        output: Output,
     ) -> Iterator[None]:
-        job, waiting = make_job(sink), np.arange(share.start, share.stop, dtype=np.int32)
+        waiting = np.arange(share.start, share.stop, dtype=np.int32)
         scan = tiled_scan(self.encoder.space.norm, self.encoder.in_bytes)
         # Calls are short enough even if the filter lets every row through.
-        at_once = 5 * _CYCLES_PER_CALL / (len(waiting) * super()._pair_cycles())
+        at_once = 10 * costs.CALL / (len(waiting) * super()._pair_cycles())
         if self._kept is None:
-            at_once = min(at_once, _PANEL_VALUES / self.encoder.width)
-        panels = threads.blocks(
+            at_once = min(at_once, _PACKED_VALUES / self.encoder.width)
+        blocks = threads.blocks(
             span.stop, (int(at_once) // BYTE_LANES + 1) * BYTE_LANES, span.start
         )
         rows = span.stop - span.start
         while len(waiting):
-            probes = self.encoder.probes(request.queries, waiting)
-            pools = new_pools(len(waiting), request.k, memory)
-            open_pools(job, pools, probes.facts)
-            for block in panels:
+            job, (terms, groups) = (
+                make_job(output, waiting),
+                self.encoder.queries(batch.rows, waiting),
+            )
+            results = new_result_sets(len(waiting), batch.k, memory)
+            open_result_sets(job, results, terms)
+            for block in blocks:
                 progress = Progress(block.start - span.start, rows)
-                scan(job, pools, *probes, self._panel(block), progress)
+                scan(job, results, terms, groups, self._packed(block), progress)
                 yield
-            waiting, rows = waiting[: close_pools(job, pools, waiting)], 0
-            if request.spent is not None:
-                measuring = candidate_cycles(self._rows.shape[1])
-                filtering = len(pools.states) * (span.stop - span.start) * self._pair_cycles()
-                request.spent.append(filtering + int(pools.states["measured"].sum()) * measuring)
+            waiting, rows = waiting[: close_result_sets(job, results, waiting)], 0
+            if batch.spent is not None:
+                measuring = costs.CANDIDATE.at(self._rows.shape[1])
+                filtering = len(results.states) * (span.stop - span.start) * self._pair_cycles()
+                batch.spent.append(filtering + int(results.states["measured"].sum()) * measuring)
         yield

@@ -5,54 +5,43 @@ from functools import partial
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.forks import cached_property
-from nearkin.kernels.collect import BOUNDS, DISTANCES, SUMS, Sink, Source, new_pools
-from nearkin.kernels.machine.compiler import Kernel
-from nearkin.kernels.rows import Rows, Ruler
-from nearkin.kernels.tree import LEAF_LANES, START, STOP, Queue, Tree
-from nearkin.kernels.tree_bounds import fit_balls, fit_pivot_balls
-from nearkin.kernels.tree_frontier import frontier_room
-from nearkin.kernels.tree_lone import lone_search
-from nearkin.kernels.tree_search import tree_search
-from nearkin.kernels.tree_sweep import MOST_LISTED_WIDTH
-from nearkin.search import threads
-from nearkin.search.checks import Array
-from nearkin.search.engines import building
-from nearkin.search.engines.base import Engine, Plan, Request, Task
-from nearkin.search.metrics import Metric
-from nearkin.search.rulers import (
-    NO_INT64,
-    calling_back,
-    columns_as_rows,
-    is_interpreted,
-    query_maker,
+from nearkin.kernels.collect.job import (
+    BOUNDS,
+    DISTANCES,
+    SUMS,
+    Database,
+    Job,
+    Output,
+    in_order,
+    nearest_output,
 )
-from nearkin.search.spaces import NEARLY_SAME, NO_SLACK, Space
+from nearkin.kernels.collect.result_sets import new_result_sets
+from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_queries, columns_as_rows
+from nearkin.kernels.machine.compiler import Kernel
+from nearkin.kernels.tree.bounds import fit_balls, fit_pivot_balls
+from nearkin.kernels.tree.descent import new_frontier
+from nearkin.kernels.tree.guessing import suits_guessing
+from nearkin.kernels.tree.layout import LEAF_LANES, START, STOP, Tree
+from nearkin.kernels.tree.one_nn import one_nn_search
+from nearkin.kernels.tree.search import Strategy, tree_search
+from nearkin.kernels.tree.shortlist import MAX_LISTED_WIDTH
+from nearkin.search import costs, fast_paths, threads
+from nearkin.search.computers import calling_back, is_interpreted
+from nearkin.search.engines import building
+from nearkin.search.engines.base import Engine, Plan, QueryBatch, Task, database_for
+from nearkin.search.metrics import Metric
+from nearkin.search.spaces import NEARLY_SAME, Space
 
-_CYCLES_PER_CALL = 100_000_000
-_LEAST_SORTED = 256  # queries; fewer are answered in the order given
+_MIN_SORTED = 256  # queries; fewer are answered in the order given
 _QUERIES_PER_CELL = 20
-_MOST_ROWS_PER_QUERY = 10  # for the queries of a cell to share a shortlist
+_MAX_ROWS_PER_QUERY = 10  # for the queries of a cell to share a shortlist
 _NO_CELLS = np.empty(0, np.uint8)
 _TASKS_PER_THREAD = 6
-_MOST_QUERIES_PER_TASK = 1 << 17
+_MAX_QUERIES_PER_TASK = 1 << 17
 _SQUARABLE_EXPONENT = 460
 _MAPPED_AT_ONCE = 1 << 15
-
-
-def step_cycles(width: int) -> float:
-    """The cost of bounding a node's children or of reading a leaf."""
-    return 17 * width + 55
-
-
-def uniform_steps(size: int, width: float, k: int) -> float:
-    """About how many steps a query takes among uniform points, which are a tree's worst case."""
-    leaves = (1 + 0.98 * (max(k, 1) / 20) ** (1 / width)) ** min(width, 64)
-    return min(leaves + size.bit_length() / 2, size / 16 + 2)
-
-
-def uniform_cycles(size: int, width: int, k: int) -> float:
-    return uniform_steps(size, width, k or 50) * step_cycles(width) + 60 * k + 50 * width
 
 
 def _mapped(space: Space, rows: Array, n_jobs: int | None) -> Array:
@@ -114,9 +103,7 @@ class TreeEngine(Engine):
 
     def _fit_balls(self, n_jobs: int | None) -> None:
         fit, nodes = fit_balls(self.norm), len(self.tree.links)
-        workers = threads.thread_count(
-            n_jobs, building.build_cycles(self.size, self.tree.width) / 4
-        )
+        workers = threads.thread_count(n_jobs, costs.tree_build(self.size, self.tree.width) / 4)
         shares = threads.shares(nodes, 4 * workers, 4096)
         threads.run([partial(fit, self.tree, share.start, share.stop) for share in shares], workers)
 
@@ -124,24 +111,17 @@ class TreeEngine(Engine):
         starts, stops = self.tree.links[:, START], self.tree.links[:, STOP]
         for node, places in enumerate(starts + (stops - starts) // 2):
             pivots = np.ascontiguousarray(self.stored[places], np.float64)
-            queries = query_maker(self.stored, pivots)()
-            with calling_back(self.metric, self.ruler, self.stored, pivots) as ruler:
-                fit_pivot_balls(self.tree, node, ruler, queries)
+            queries = as_queries(pivots, self.stored)()
+            with calling_back(self.metric, self.computer, self.stored, pivots) as computer:
+                fit_pivot_balls(self.tree, node, computer, queries)
 
-    def _source(self, request: Request, ruler: Ruler) -> Source:
+    def _database(self, batch: QueryBatch, computer: DistanceComputer) -> Database:
         reach = self.space.reach if self.shape != "pivot" else NEARLY_SAME
-        squared = self.norm == "l2"
-        return Source(
-            ruler, reach, self.keys, squared, self.tree.rows, request.removed_at, request.version
-        )
+        return database_for(batch, computer, reach, self.keys, self.norm == "l2", self.tree.rows)
 
     @property
     def _search(self) -> Kernel:
         return tree_search(self.shape, self.norm)
-
-    def _queue(self, points: Array, slacks: Array, order: Array, cell_sizes: Array) -> Queue:
-        room = np.empty(frontier_room(len(self.tree.links)))
-        return Queue(points, slacks, order, cell_sizes, room)
 
     def _regions(self, points: Array, size: int, n_jobs: int | None) -> Tree:
         """A coarse tree of the queries themselves, so that each task gets a region."""
@@ -149,43 +129,62 @@ class TreeEngine(Engine):
         coarse = points.clip(-3e38, 3e38) if dtype == np.float32 else points
         return building.build(coarse, size, n_jobs, dtype)
 
-    def plan(self, request: Request, ruler: Ruler) -> Plan:
-        points = _mapped(self.space, request.queries.astype(float, copy=False), request.n_jobs)
-        slacks, (count, width), k = self.space.slacks(points), points.shape, request.k
-        cycles = count * uniform_cycles(self.size, width, k)
-        workers = threads.thread_count(1 if is_interpreted(self.metric) else request.n_jobs, cycles)
-        pieces = workers * (int(min(cycles / 12e6, _TASKS_PER_THREAD)) + 1) if workers > 1 else 1
-        size, regions = min(-(-count // pieces), _MOST_QUERIES_PER_TASK), None
-        if count < _LEAST_SORTED:
+    def _strategy(self, k: int, cell_sizes: Array) -> Strategy:
+        return Strategy(
+            may_sweep=fast_paths.takes("sweeps"),
+            may_guess=k > 0 and fast_paths.takes("guesses", suits_guessing(self.tree.width, k)),
+            cell_sizes=cell_sizes,
+        )
+
+    def _answer(self, job: Job, cell_sizes: Array, spent: list[float] | None) -> Iterator[None]:
+        k, step = job.queries.k, costs.TREE_STEP.at(self.tree.width)
+        results, frontier = new_result_sets(1, k), new_frontier(self.tree)
+        budget = int(costs.CALL / (step + costs.KEEPING / 3 * k**0.5)) + 1
+        while len(job.queries.order):
+            strategy = self._strategy(k, cell_sizes)
+            done, steps = self._search(self.tree, job, results, strategy, frontier, budget)
+            if spent is not None:
+                spent.append(steps * step)
+            if done == len(job.queries.order):
+                break
+            job, cell_sizes = in_order(job, job.queries.order[done:]), cell_sizes[done:]
+            yield
+        yield
+
+    def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
+        points = _mapped(self.space, batch.rows.astype(float, copy=False), batch.n_jobs)
+        slacks, (count, width), k = self.space.slacks(points), points.shape, batch.k
+        cycles = count * costs.tree_query(self.size, width, k)
+        workers = threads.thread_count(1 if is_interpreted(self.metric) else batch.n_jobs, cycles)
+        pieces = (
+            workers * (int(min(cycles / costs.TREE_TASK, _TASKS_PER_THREAD)) + 1)
+            if workers > 1
+            else 1
+        )
+        size, regions = min(-(-count // pieces), _MAX_QUERIES_PER_TASK), None
+        if count < _MIN_SORTED:
             order, shares = np.arange(count, dtype=np.int32), threads.blocks(count, size)
         else:
             regions = self._regions(
-                points, max(size // 2, 1) if size < count else size, request.n_jobs
+                points, max(size // 2, 1) if size < count else size, batch.n_jobs
             )
             order, shares = regions.rows, threads.shares(count, pieces, size)
-        is_dense = count * _MOST_ROWS_PER_QUERY >= self.size
-        has_cells = regions and is_dense and self.shape == "box" and width <= MOST_LISTED_WIDTH
-        is_lone = has_cells and k == 1 and self.keys != BOUNDS and request.is_plain
-        make_job = self.job_maker(request, self._source(request, ruler))
-        budget = int(_CYCLES_PER_CALL / (step_cycles(width) + 20 * k**0.5)) + 1
+        may_list = regions is not None and self.shape == "box" and width <= MAX_LISTED_WIDTH
+        has_cells = may_list and fast_paths.takes(
+            "shortlists", count * _MAX_ROWS_PER_QUERY >= self.size
+        )
+        is_one_nn = has_cells and k == 1 and self.keys != BOUNDS and batch.is_plain
+        make_job = self.job_maker(batch, self._database(batch, computer), points, slacks)
 
-        def run(share: slice, sink: Sink) -> Iterator[None]:
+        def run(share: slice, output: Output) -> Iterator[None]:
             # Sorted into cells, each query is near the one before.
             sizes = building.cells(regions, share, _QUERIES_PER_CELL) if regions else _NO_CELLS
-            job, pools = make_job(sink), new_pools(1, k)
-            queue = self._queue(points, slacks, order[share], sizes if has_cells else _NO_CELLS)
-            if is_lone:
-                left = np.empty_like(queue.order)
-                left = left[: lone_search(self.norm)(self.tree, job, queue, left)]
-                queue = queue._replace(order=left, cell_sizes=_NO_CELLS)
-            while len(queue.order):
-                done, steps = self._search(self.tree, job, pools, queue, budget)
-                queue = Queue(
-                    points, slacks, queue.order[done:], queue.cell_sizes[done:], queue.room
-                )
-                if request.spent is not None:
-                    request.spent.append(steps * step_cycles(width))
-                yield
+            job, sizes = make_job(output, order[share]), sizes if has_cells else _NO_CELLS
+            if is_one_nn and fast_paths.takes("one_nn"):
+                left = np.empty_like(job.queries.order)
+                left = left[: one_nn_search(self.norm)(self.tree, job, sizes, left)]
+                job, sizes = in_order(job, left), _NO_CELLS
+            return self._answer(job, sizes, batch.spent)
 
         return Plan([Task(partial(run, s), s.stop - s.start) for s in shares], workers)
 
@@ -207,16 +206,11 @@ class TreeEngine(Engine):
     def _new_lookup(self, k: int) -> Callable[[Array], tuple[Array, Array]]:
         point = np.empty((1, self.tree.width))
         distances, rows = np.empty((1, k)), np.empty((1, k), np.int64)
-        request = Request(point, k, np.array([np.inf]), 1)
-        make_job = self.job_maker(request, self._source(request, self.ruler))
-        job = make_job(Sink(distances, rows, NO_INT64, NO_INT64))
-        args = (
-            self.tree,
-            job,
-            new_pools(1, k),
-            self._queue(point, NO_SLACK, np.zeros(1, np.int32), _NO_CELLS),
-            1,
-        )
+        batch = QueryBatch(point, k, np.array([np.inf]), 1)
+        make_job = self.job_maker(batch, self._database(batch, self.computer), point)
+        job = make_job(nearest_output(distances, rows), np.zeros(1, np.int32))
+        strategy, frontier = self._strategy(k, _NO_CELLS), new_frontier(self.tree)
+        args = (self.tree, job, new_result_sets(1, k), strategy, frontier, 1)
         search = self._search
 
         def answer(query: Array) -> tuple[Array, Array]:

@@ -1,0 +1,1 @@
+"""Result sets, which keep what a traversal finds, and the sorting behind them."""

@@ -1,0 +1,1 @@
+"""Each metric's exact function, and quicker lower bounds on it."""

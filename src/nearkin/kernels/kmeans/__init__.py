@@ -1,0 +1,1 @@
+"""Assignment, sums and seeding for k-means."""

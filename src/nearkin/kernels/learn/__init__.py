@@ -1,0 +1,1 @@
+"""Votes, and the inner loops of learning."""

@@ -1,0 +1,273 @@
+"""The scan: every row against every query, a tile at a time, never as a distance matrix.
+
+**The Euclidean bound.** With stand-ins q̂ and x̂ within e_q and e_x of the true points, a row
+within T of the query has ‖q̂ − x̂‖ ≤ R + e_x, where R = T + e_q is the result set's limit. Squared
+and rearranged:
+
+    (‖x̂‖² − e_x²) − 2 q̂·x̂ − 2 R e_x  ≤  R² − ‖q̂‖²
+
+The rounding of q̂·x̂ is at most γ‖q̂‖‖x̂‖ ≤ γ(‖q̂‖² + ‖x̂‖²)/2, so both squares come shrunk by
+1 − γ. A row that passes gets the key ‖q̂ − x̂‖ − e_x.
+
+**Other bounds** are linear: the key is gain × value − tolerance × e_x. Both kinds are the one test
+
+    base_x + gain_q × unit_x × value − tolerance_q × e_x  ≤  threshold_q
+"""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.kernels.collect.job import Job
+from nearkin.kernels.collect.result_sets import ResultSets, offer, postpone_settling, trim
+from nearkin.kernels.collect.settling import settle
+from nearkin.kernels.collect.sorting import key_at_rank
+from nearkin.kernels.machine.bitmasks import bits_at_most, count_bits, lowest_bit
+from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.spans import Span, part, stack_scratch, view
+from nearkin.kernels.machine.vectors import (
+    Vector,
+    convert,
+    fold_minimum,
+    full,
+    load,
+    minimum,
+    multiply_add,
+    smallest,
+    store,
+)
+from nearkin.kernels.scan.layout import (
+    BASE,
+    BLOCK_BYTES,
+    BYTE_LANES,
+    FLOAT_LANES,
+    GROUP,
+    INFLATION,
+    ROW_ERROR,
+    ROW_UNIT,
+    PackedRows,
+)
+from nearkin.kernels.scan.tiles import byte_tile, float_tile
+from nearkin.kernels.scan.words import WORD, as_floats
+
+_LARGEST_LIMIT = 2.0**58
+_RUN = 32  # panels whose tiles are computed before any row of them is offered
+_LANE_CAPACITY = BYTE_LANES + 8
+_NEVER_GUESSED = 3  # the least rank that ``_likely_rank`` would guess
+_RUN_VALUES = _RUN * GROUP * BYTE_LANES
+# Which of the rows that pass the test are offered: all, or those on one side of a score.
+_EVERY_ROW, _PROMISING, _THE_REST = range(3)
+
+
+class Run(NamedTuple):
+    """One query's tiles over some panels."""
+
+    packed: PackedRows
+    first: int  # row
+    values: Span  # a vector for each panel and member of the group, from this query's on
+
+
+class Progress(NamedTuple):
+    """How many rows have been seen, out of how many; out of 0 turns guessing off."""
+
+    seen: int
+    rows: int
+
+
+@inline
+def _likely_rank(k: int, progress: Progress) -> int:
+    """A rank so far that the final k-th row is very unlikely to be worse than.
+
+    The rows are shuffled, so the number of the final k among those seen is close to binomial.
+    """
+    if progress.seen >= progress.rows or k <= _NEVER_GUESSED:
+        return k
+    share = progress.seen / progress.rows
+    return min(k, int(k * share + 3.2 * math.sqrt(k * share * (1 - share)) + 3.5))
+
+
+@inline
+def _tighten(
+    job: Job, results: ResultSets, slot: int, terms: Any, trust: float, rank: int, may_guess: bool
+) -> None:
+    """Lower a result set's limit: from the keys alone if a guess will do, else by measuring."""
+    allowance = trust * (terms.error + terms.row_error)
+    may_guess &= job.queries.k > 0 and len(job.database.removed_at) == 0
+    if not (may_guess and trim(results, slot, rank + (len(job.queries.skips) > 0), allowance)):
+        settle(job, results, slot, rank)
+
+
+@inline
+def _aim(terms: Any, limit: float, is_euclidean: bool) -> None:
+    """Set a query's side of the test from its limit."""
+    if not is_euclidean:
+        terms.threshold = limit + abs(limit) * (INFLATION - 1) if limit > -np.inf else limit
+    elif limit < _LARGEST_LIMIT:
+        terms.tolerance = 2 * limit * INFLATION
+        terms.threshold = (limit * INFLATION) ** 2 - terms.square
+    else:
+        terms.tolerance, terms.threshold = 0.0, np.inf
+
+
+@inline
+def _as_is(values: Vector) -> Vector:
+    return values
+
+
+@cache
+def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
+    tile, lanes = (byte_tile(norm), BYTE_LANES) if in_bytes else (float_tile(norm), FLOAT_LANES)
+    widened, dtype = (as_floats, WORD) if in_bytes else (_as_is, np.float32)
+    is_euclidean, size = norm == "l2", GROUP * lanes
+    step_bytes = lanes * np.dtype(dtype).itemsize
+
+    @inline
+    def scores_of(values: Vector, row_terms: Span, terms: Any, bases: Vector) -> Vector:
+        return multiply_add(
+            widened(values) * load(row_terms, ROW_UNIT * lanes, lanes), terms.gain, bases
+        )
+
+    @inline
+    def keep_tile(
+        kept: Span, member: int, values: Any, row_terms: Span, query_terms: Span, bases: Vector
+    ) -> int:
+        """Keep one query's products with a panel, and say whether any row may pass."""
+        store(kept, member * lanes, values)
+        least = fold_minimum(scores_of(values, row_terms, query_terms[member], bases))
+        return bits_at_most(least, query_terms[member].threshold) != 0
+
+    @inline
+    def run_tiles(run: Run, panels: int, group: Span, query_terms: Span, hits: Span) -> None:
+        """Mark, for each query, the panels that may hold a candidate. Nothing here branches."""
+        packed, steps = run.packed, run.packed.steps
+        # The group's largest tolerance serves for this first look.
+        tolerance = np.float32(0)
+        for member in range(GROUP):
+            tolerance, hits[member] = max(tolerance, query_terms[member].tolerance), 0
+        for panel in range(panels):
+            first, kept = run.first + panel * lanes, part(run.values, panel * size, size)
+            values = tile(
+                part(packed.panels, first * steps, lanes * steps), group, steps, packed.shift
+            )
+            row_terms = part(packed.row_terms, first * 3, lanes * 3)
+            errors = load(row_terms, ROW_ERROR * lanes, lanes)
+            bases = multiply_add(errors, -tolerance, load(row_terms, BASE * lanes, lanes))
+            hits[0] |= keep_tile(kept, 0, values[0], row_terms, query_terms, bases) << panel
+            hits[1] |= keep_tile(kept, 1, values[1], row_terms, query_terms, bases) << panel
+            hits[2] |= keep_tile(kept, 2, values[2], row_terms, query_terms, bases) << panel
+            hits[3] |= keep_tile(kept, 3, values[3], row_terms, query_terms, bases) << panel
+            hits[4] |= keep_tile(kept, 4, values[4], row_terms, query_terms, bases) << panel
+
+    @inline
+    def plain_scores(run: Run, panel: int, terms: Any) -> Vector:
+        row_terms = part(run.packed.row_terms, (run.first + panel * lanes) * 3, lanes * 3)
+        values = load(run.values, panel * size, lanes)
+        return scores_of(values, row_terms, terms, load(row_terms, BASE * lanes, lanes))
+
+    @inline
+    def promising_score(run: Run, panels: int, terms: Any, rank: int) -> Any:
+        """A score that about ``rank`` rows reach, from the best in each lane."""
+        least, scratch = full(np.inf, np.float32, lanes), stack_scratch(np.float64, _LANE_CAPACITY)
+        for panel in range(panels):
+            least = minimum(least, plain_scores(run, panel, terms))
+        store(scratch, 0, convert(least, np.float64))
+        return smallest(least) if rank == 1 else np.float32(key_at_rank(scratch, lanes, rank))
+
+    @inline
+    def panels_within(run: Run, panels: int, terms: Any, tolerance: float, cut: float) -> int:
+        """Mark the panels with a score within ``cut``, without a branch on any of them."""
+        bitmask = 0
+        for panel in range(panels):
+            first = (run.first + panel * lanes) * 3 + ROW_ERROR * lanes
+            errors = load(run.packed.row_terms, first, lanes)
+            scores = multiply_add(errors, -tolerance, plain_scores(run, panel, terms))
+            bitmask |= (bits_at_most(fold_minimum(scores), cut) != 0) << panel
+        return bitmask
+
+    @inline
+    def offer_passing(
+        results: ResultSets, slot: int, terms: Any, run: Run, panel: int, which: int, cut: float
+    ) -> None:
+        """Offer a panel's rows that pass the test. Promising ones have a score within ``cut``."""
+        packed, first = run.packed, run.first + panel * lanes
+        errors = part(packed.row_terms, first * 3 + ROW_ERROR * lanes, lanes)
+        plain, scores = plain_scores(run, panel, terms), stack_scratch(np.float32, lanes)
+        lowered = multiply_add(load(errors, 0, lanes), -terms.tolerance, plain)
+        store(scores, 0, plain if is_euclidean else lowered)
+        bitmask = bits_at_most(lowered, terms.threshold)
+        bitmask &= (1 << min(len(packed.places) - first, lanes)) - 1
+        if which != _EVERY_ROW:
+            promising = bits_at_most(plain, cut)
+            bitmask &= promising if which == _PROMISING else ~promising
+        while bitmask:
+            lane = lowest_bit(bitmask)
+            key, error = scores[lane], errors[lane]
+            share = error * (1 if is_euclidean else terms.tolerance) if key > -np.inf else np.inf
+            terms.row_error = share if share > terms.row_error else terms.row_error
+            if is_euclidean:
+                square = key + error * error + terms.square
+                key = math.sqrt(square if square > 0 else np.float32(0)) - error
+            offer(results, slot, key, packed.places[first + lane])
+            bitmask &= bitmask - 1
+
+    @inline
+    def offer_run(
+        job: Job, results: ResultSets, slot: int, terms: Any, run: Run, hits: int, seen: Progress
+    ) -> None:
+        """Offer one query the candidates in the panels marked by ``hits``, lowering its limit.
+
+        With no limit yet, the most promising rows go first, and set one for the rest.
+        """
+        result, panels = results.states[slot], count_bits(hits)
+        rank, which, cut = _likely_rank(job.queries.k, seen), _EVERY_ROW, np.float32(0)
+        if job.queries.k and result.limit == np.inf and not result.count:
+            cut = promising_score(run, panels, terms, rank + (len(job.queries.skips) > 0))
+            which, hits = _PROMISING, panels_within(run, panels, terms, np.float32(0), cut) | 1
+            postpone_settling(job, result)
+        while hits:
+            offer_passing(results, slot, terms, run, lowest_bit(hits), which, cut)
+            hits &= hits - 1
+            has_promising = (which == _PROMISING) & (hits == 0)
+            if (result.count >= result.trigger) | has_promising:
+                _tighten(job, results, slot, terms, run.packed.trust, rank, seen.rows > 0)
+                _aim(terms, result.limit, is_euclidean)
+                if has_promising:
+                    which = _THE_REST
+                    hits = panels_within(run, panels, terms, terms.tolerance, terms.threshold)
+
+    @kernel
+    def scan(
+        job: Job,
+        results: ResultSets,
+        query_terms: Span,
+        groups: Span,
+        packed: PackedRows,
+        progress: Progress,
+    ) -> None:
+        """Scan the packed rows for each result set's query. ``groups`` holds their codes."""
+        values = view(stack_scratch(np.float32, _RUN_VALUES), dtype)
+        hits = stack_scratch(np.int64, GROUP)
+        steps, rows, slots = packed.steps, len(packed.places), len(results.states)
+        for slot in range(slots):
+            _aim(query_terms[slot], results.states[slot].limit, is_euclidean)
+        panels_per_block = BLOCK_BYTES // (step_bytes * steps)
+        run_rows = min(max(panels_per_block, _RUN // 4), _RUN) * lanes
+        block_rows = max(panels_per_block * lanes // run_rows, 1) * run_rows
+        for block in range(0, rows, block_rows):
+            for leader in range(0, slots, GROUP):
+                group = part(groups, leader * steps, GROUP * steps)
+                for first in range(block, min(block + block_rows, rows), run_rows):
+                    stop = min(first + run_rows, rows)
+                    panels = (stop - first + lanes - 1) // lanes
+                    members = part(query_terms, leader, GROUP)
+                    run_tiles(Run(packed, first, values), panels, group, members, hits)
+                    seen = Progress(seen=progress.seen + stop, rows=progress.rows)
+                    for member in range(GROUP):
+                        if hits[member]:
+                            own = part(values, member * lanes, len(values) - member * lanes)
+                            run, slot = Run(packed, first, own), leader + member
+                            offer_run(job, results, slot, members[member], run, hits[member], seen)
+
+    return scan

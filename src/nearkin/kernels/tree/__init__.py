@@ -1,0 +1,1 @@
+"""The kd-tree and the ball tree: their layout, building and search."""
