@@ -6,7 +6,8 @@ import numpy as np
 
 from benchmarks.harness import Contender, time_turn
 from nearkin import Index, pairwise_distances
-from nearkin.search import costs, metrics
+from nearkin.search import costs
+from nearkin.search.metric_table import METRICS
 
 ROWS, QUERIES, K = 50_000, 1000, 10
 
@@ -14,7 +15,7 @@ ROWS, QUERIES, K = 50_000, 1000, 10
 def jobs(columns):
     """Each piece of work's name, its modelled cycles, and the work."""
     X, Q = np.split(np.random.default_rng(0).random((ROWS + QUERIES, columns)), [ROWS])
-    pair = costs.exact_pair(metrics.resolve("euclidean", {}, columns), columns)
+    pair = costs.exact_pair(METRICS["euclidean"], columns)
     yield "exact pairs", pair * QUERIES * 500, lambda: pairwise_distances(Q, X[:500], n_jobs=1)
     if columns <= 8:
         tree = Index(X, algorithm="kd_tree", n_jobs=1)

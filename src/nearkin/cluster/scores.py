@@ -71,7 +71,7 @@ def silhouettes(rows: Array, labelings: list[Array], n_jobs: int | None) -> Arra
 
 
 def log_likelihood(result: Clustering) -> float:
-    """The Bayesian information criterion of spherical Gaussians with one variance."""
+    """The log-likelihood of the rows under spherical Gaussians with one variance."""
     count, (clusters, width) = len(result.labels), result.centres.shape
     if count <= clusters:
         return np.nan

@@ -4,13 +4,12 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.arrays import Array
-from nearkin.estimating import validated
+from nearkin.estimating import Estimator, validated
 from nearkin.kernels.learn.gradient import Targets
 from nearkin.learn.auto.judging import Judge
 from nearkin.learn.auto.scaling import SCALES, Scaling
@@ -24,7 +23,7 @@ _MAX_TRIED_SINGLY = 40
 _RENT = 0.35  # what a column must earn, in standard errors of the loss
 
 
-class NeighborsFeatureSelector(SelectorMixin, BaseEstimator):
+class NeighborsFeatureSelector(SelectorMixin, Estimator):
     """Keep the columns that help a leave-one-out kNN vote by more than chance would.
 
     Columns are ranked by learned weights. The best leading set is taken, and then each of its

@@ -5,12 +5,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.arrays import Array, Matrix
-from nearkin.estimating import validated
+from nearkin.estimating import Estimator, validated
 from nearkin.kernels.learn.support import count_supported
 from nearkin.learn.classifiers import KNeighborsClassifier
 from nearkin.learn.metric_learning import others_nearest
@@ -113,7 +113,7 @@ class _SimilarityVote:
         return _similarity(distances, self.metric)
 
 
-class WeightAdjustedKNNClassifier(ClassifierMixin, BaseEstimator):
+class WeightAdjustedKNNClassifier(ClassifierMixin, Estimator):
     """kNN with a learned weight for each feature, on dense or sparse rows.
 
     Weights start from each feature's mutual information with the class. The objective counts the

@@ -18,7 +18,6 @@ from nearkin.kernels.distance.dense import dense_measure
 from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_rows
 from nearkin.kernels.machine.compiler import Kernel
 from nearkin.kernels.sparse.distance import sparse_measure
-from nearkin.search import fast_paths
 from nearkin.search.metrics import Metric
 
 _NO_ROWS = as_rows(np.empty((0, 0)))
@@ -58,17 +57,12 @@ def _measure(metric: Metric, dtype: type, sparse: bool) -> Kernel:
     return _compiled(metric.function, arguments.args[2:], dtype)
 
 
-def has_estimate(metric: Metric, width: int) -> bool:
-    is_possible = metric.definition.estimate is not None and width >= estimates.MIN_WIDTH
-    return is_possible and fast_paths.takes("estimates")
-
-
 def make_computer(
     metric: Metric, stored: Matrix, rows: Rows, screens: bool = False
 ) -> DistanceComputer:
     """``rows`` describes the memory of ``stored``, whose first axis is the place."""
     dtype, width, estimator = stored.dtype.type, stored.shape[1], 0
-    if screens and rows.column_step == 1 and has_estimate(metric, width):
+    if screens and rows.column_step == 1 and metric.definition.has_estimate(width):
         estimator = _address(estimates.dense_estimate(metric.definition.estimate, dtype))
     address = _address(_measure(metric, dtype, not rows.column_step))
     return DistanceComputer(

@@ -14,8 +14,7 @@ from nearkin.arrays import Array
 from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
 from nearkin.kernels.machine.vectors import REGISTER_BITS
 from nearkin.kernels.tree.layout import LEAF_LANES
-from nearkin.search.computers import has_estimate
-from nearkin.search.metrics import Metric
+from nearkin.search.metric_table import Definition
 
 
 class Linear(NamedTuple):
@@ -88,13 +87,13 @@ def tree_query(size: int, width: int, k: int) -> float:
     return steps * TREE_STEP.at(width) + KEEPING * k + TREE_QUERY.at(width)
 
 
-def exact_pair(metric: Metric, width: int) -> float:
-    return EXACT_PAIR.at(width * metric.definition.cost(width))
+def exact_pair(metric: Definition, width: int) -> float:
+    return EXACT_PAIR.at(width * metric.cost(width))
 
 
-def unfiltered_query(metric: Metric, rows: Array, k: int) -> float:
+def unfiltered_query(metric: Definition, rows: Array, k: int) -> float:
     (size, width), per_pair = rows.shape, exact_pair(metric, rows.shape[1])
-    if has_estimate(metric, width):
+    if metric.has_estimate(width):
         per_pair = ESTIMATED_PAIR.at(width * rows.itemsize)
     return size * per_pair + KEEPING * k * (size // max(k, 8) + 1).bit_length() + OPENING
 

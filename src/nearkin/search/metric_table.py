@@ -10,7 +10,7 @@ from nearkin.kernels.collect.job import LINEAR, ROOT, Reach
 from nearkin.kernels.distance import boolean, estimates, formulas
 from nearkin.kernels.distance.estimates import Estimate
 from nearkin.kernels.distance.formulas import TINY, Formula
-from nearkin.search import metric_checks, spaces
+from nearkin.search import fast_paths, metric_checks, spaces
 from nearkin.search.metric_checks import Bound
 from nearkin.search.spaces import ROUNDING, Space
 
@@ -35,6 +35,10 @@ class Definition:
     estimate: Estimate | None = None  # a quick lower bound, for wide rows
     has_postings: bool = False  # whether the inverted index can filter sparse rows
     cost: Callable[[int], float] = lambda width: 1  # of a column, where Euclidean distance's is 1
+
+    def has_estimate(self, width: int) -> bool:
+        is_possible = self.estimate is not None and width >= estimates.MIN_WIDTH
+        return is_possible and fast_paths.takes("estimates")
 
 
 METRICS: dict[str, Definition] = {

@@ -63,7 +63,7 @@ def distance_matrix(
     count, size = queries.shape[0], stored.shape[0]
     check_fits(8 * count * size, f"{count:,} x {size:,} distances", "pass fewer rows at a time")
     matrix, asked = np.empty((count, size), dtype), as_queries(queries, stored)
-    per_query = max(size, 1) * costs.exact_pair(metric, longest_row(stored))
+    per_query = max(size, 1) * costs.exact_pair(metric.definition, longest_row(stored))
     is_interpreted = computers.is_interpreted(metric, is_sparse(stored))
     workers = threads.thread_count(1 if is_interpreted else n_jobs, count * per_query)
     plain = computers.make_computer(metric, stored, as_rows(stored), screens=dtype == np.float32)

@@ -118,7 +118,7 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
             settings, by_rows(engine.rows(), settings.n_jobs), "int8" if in_bytes else "float32"
         )
     is_filtered = isinstance(engine, FilteredScanEngine)
-    exactly = costs.unfiltered_query(metric, rows, k)
+    exactly = costs.unfiltered_query(metric.definition, rows, k)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
     trial = trials.Trial(rows, latest)
     if settings.algorithm == "auto" and metric.fits_kd_tree:

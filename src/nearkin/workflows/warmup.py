@@ -13,7 +13,6 @@ from scipy.sparse import csr_array
 import nearkin
 from nearkin.kernels.machine import cache
 from nearkin.search import metrics
-from nearkin.search.computers import has_estimate
 from nearkin.search.metric_table import ALIASES, METRICS
 from nearkin.search.planner import FILTERS
 
@@ -48,7 +47,7 @@ def _search(name: str, dtype: type) -> None:
             _exercise(nearkin.Index(rows, name, algorithm=algorithm, **params), rows)
         for filter_name in FILTERS:
             _exercise(nearkin.Index(rows, name, **params).prepare(filter_name), rows)
-        if has_estimate(metrics.resolve(name, params, width), 20):
+        if METRICS[name].has_estimate(20):
             _exercise(nearkin.Index(wide := np.tile(rows, 7), name), wide)
         nearkin.pairwise_distances(rows[:2], rows, name, **params)
         if METRICS[name].allows_sparse and "w" not in params:

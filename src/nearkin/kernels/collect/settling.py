@@ -28,7 +28,7 @@ from nearkin.kernels.machine.compiler import helper, inline
 from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import load, sqrt, store
 
-_MIN_TELLING = 1e-140  # a number that differs from a larger one does so by a square above 0
+_MIN_SAFE_COORDINATE = 1e-140  # above this, a difference that is not 0 cannot square to 0
 
 
 @inline
@@ -39,10 +39,10 @@ def _spare(results: ResultSets, which: int) -> Pairs:
 
 @inline
 def _measure_again(job: Job, query: int, places: Span, sums: Span, distances: Span) -> None:
-    """Measure a few rows, unless their sums are 0 and too small a difference cannot be why."""
+    """Measure a few rows again if any sum overflowed, or may have underflowed."""
     point, is_sure = dense_query(job.queries.rows, query), True
     for axis in range(len(point)):
-        is_sure &= abs(point[axis]) > _MIN_TELLING
+        is_sure &= abs(point[axis]) > _MIN_SAFE_COORDINATE
     for index in range(len(places)):
         is_sure &= (sums[index] == 0) | (TINY <= sums[index] < np.inf)
     if not is_sure:
@@ -149,8 +149,8 @@ def _measure_and_keep(job: Job, results: ResultSets, slot: int, rank: int) -> No
         store(waiting.keys, first, load(pairs.keys, result.settled + first, SORT_LANES))
         store(waiting.items, first, load(pairs.items, result.settled + first, SORT_LANES))
     # Once there is a bound, an estimator rules rows out sooner than sorting would.
-    is_screened = result.settled >= rank and job.database.computer.estimator != 0
-    is_sorted = job.queries.k > 0 and offered > BATCH and not is_screened
+    skips_sorting = result.settled >= rank and job.database.computer.estimator != 0
+    is_sorted = job.queries.k > 0 and offered > BATCH and not skips_sorting
     if is_sorted:
         sort_first(waiting, offered, offered, _spare(results, 0))
         batch = (max(rank - result.settled, rank // 2) // BATCH + 1) * BATCH

@@ -37,7 +37,7 @@ class Found(NamedTuple):
 
 
 class Places(NamedTuple):
-    """Each query's k places."""
+    """Each query's k places in the vote, and the ring and row that hold each."""
 
     k: int
     distances: Span

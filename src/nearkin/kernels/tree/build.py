@@ -82,7 +82,7 @@ def _count_below(values: Span, start: int, stop: int, split: float) -> int:
 
 @inline
 def _next_above(values: Span, start: int, stop: int, value: float) -> float:
-    """Infinity if there is none."""
+    """The smallest of these values that is above ``value``, or infinity."""
     least = convert(full(np.inf, np.float64, LEAF_LANES), values)
     for first in range(start, stop, LEAF_LANES):
         block = load(values, first, LEAF_LANES)

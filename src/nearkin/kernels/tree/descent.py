@@ -64,7 +64,7 @@ _ROUND = np.dtype(
         ("reach", np.float64),  # the largest gap that it takes
         ("share", np.float64),  # how far the reach is on the way from ``least`` to the limit
         ("least", np.float64),  # the smallest gap on the frontier when it began
-        ("origin", np.float64),  # the smallest of any round
+        ("origin", np.float64),  # the smallest ``least`` so far
     ],
     align=True,
 )

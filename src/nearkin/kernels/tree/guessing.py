@@ -23,8 +23,8 @@ GUESSER = np.dtype(
     align=True,
 )
 
-_MAX_WIDTH = 5  # above, a little too much radius is far too many leaves, unless k is large
-_DESCEND_EVERY = 64  # queries, to see whether guessing pays, as it does not far from the rows
+_MAX_WIDTH = 5  # in more columns, a slight overestimate adds many leaves, unless k is large
+_DESCEND_EVERY = 64  # queries, to check that guessing pays; for distant queries it does not
 _DESCENT_STEP_COST = 2.25  # in steps of a sweep
 _UNUSUAL = 4  # times the usual steps, at which a sweep gives up
 _SECOND_GUESSES = 2

@@ -28,7 +28,7 @@ _BLOCK_KEYS = _BLOCKS * LEAF_LANES
 
 
 @inline
-def _end_of_enough(job: Job, start: int, stop: int) -> int:
+def _equal_leaf_stop(job: Job, start: int, stop: int) -> int:
     """In a leaf of equal rows, only the first k can win, or one more if a row is skipped."""
     wanted = job.queries.k + 1 if job.queries.k else stop - start
     if not len(job.database.removed_at):
@@ -67,7 +67,7 @@ def leaf_reader(keys_of: Callable[..., Vector]) -> Callable[..., int]:
                     leaf = leaves[taken]
                     first, stop = link(tree, leaf, START), link(tree, leaf, STOP)
                     if stop - first > LEAF_LANES and link(tree, leaf, CHILD) == EQUAL_LEAF:
-                        stop = _end_of_enough(job, first, stop)
+                        stop = _equal_leaf_stop(job, first, stop)
                     taken += 1
                     if tree.width >= MIN_FETCHED_WIDTH and taken + 1 < len(leaves):
                         _fetch(tree, link(tree, leaves[taken + 1], START))

@@ -79,7 +79,7 @@ def _open(job: Job, result: Any, query: int, guess: float) -> None:
 
 @inline
 def _finish(job: Job, results: ResultSets, guess: float) -> bool:
-    """Write the answer out, unless the guess was too small."""
+    """Write the answer out. Returns False if the guess was too small, and the query must retry."""
     result = results.states[0]
     if result.count < job.queries.k and result.limit == guess and guess < np.inf:
         return False
@@ -98,10 +98,10 @@ def tree_search(shape: str, norm: str) -> Kernel:
     descend, fill, pick = descender(gaps_to, read), shortlister(norm), picker(norm)
 
     @inline
-    def is_shortlisted(
+    def ensure_shortlist(
         tree: Tree, job: Job, sizes: Span, position: int, limit: float, scratch: _Scratch
     ) -> bool:
-        """Whether the shortlist covers this query. The first query of a cell fills it."""
+        """Fill the shortlist at the start of a cell, and say whether it covers this query."""
         cell, order = scratch.cell, job.queries.order
         if len(sizes) and sizes[position] and position >= cell.end:
             cell.end = min(position + sizes[position], len(order))
@@ -119,11 +119,11 @@ def tree_search(shape: str, norm: str) -> Kernel:
         position: int,
         scratch: _Scratch,
     ) -> tuple[int, int]:
-        """Offer every row within the limit. Returns the steps, and those of a failed sweep."""
+        """Offer every row within the limit. Returns the useful steps, and the wasted ones."""
         query, limit, leaves = results.states[0].query, results.states[0].limit, scratch.leaves
         point, count, steps = part(job.queries.points, query * tree.width, tree.width), -1, 0
         if limit < np.inf and strategy.may_sweep:
-            if is_shortlisted(tree, job, strategy.cell_sizes, position, limit, scratch):
+            if ensure_shortlist(tree, job, strategy.cell_sizes, position, limit, scratch):
                 count = pick(tree, scratch.shortlist, scratch.cell.leaves, point, limit, leaves)
                 steps = scratch.cell.leaves >> 2
             else:

@@ -40,7 +40,7 @@ def shortlister(norm: str) -> Callable[..., int]:
 
     @helper
     def fill(tree: Tree, job: Job, cell: Span, limit: float, shortlist: Shortlist) -> int:
-        """List the leaves within ``limit`` of any query in the cell. Returns -1 for too many."""
+        """List the leaves within ``limit`` of the cell's box. Returns how many, or -1."""
         width, points, box = tree.width, job.queries.points, stack_scratch(np.float64, _CORNERS)
         for axis in range(width):
             low = high = points[cell[0] * width + axis]

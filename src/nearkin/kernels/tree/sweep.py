@@ -34,16 +34,16 @@ def sweeper(gaps_to: Callable[..., Vector]) -> Callable[..., tuple[int, int]]:
     ) -> tuple[int, int]:
         """List the leaves within the limit. Returns how many (-1 past ``most``) and the steps."""
         branches = stack_scratch(np.int32, SWEEP_CAPACITY)
-        node = steps = waiting = count = 0
-        while waiting + count <= most:
+        node = steps = queued = count = 0
+        while queued + count <= most:
             is_near = bits_at_most(gaps_to(tree, node, point, job, query), limit)
             children = load(links_of(tree, node, CHILD), 0, FAN_OUT)
             near_branches = is_near & bits_above(children, 0)
             near_leaves = is_near & bits_below(children, 0)
-            store(branches, waiting, set_lanes(near_branches) + slot_of(node, 0))
+            store(branches, queued, set_lanes(near_branches) + slot_of(node, 0))
             store(leaves, count, set_lanes(near_leaves) + slot_of(node, 0))
-            waiting, count = waiting + count_bits(near_branches), count + count_bits(near_leaves)
-            if steps == waiting:
+            queued, count = queued + count_bits(near_branches), count + count_bits(near_leaves)
+            if steps == queued:
                 return count, steps + 1
             node = link(tree, branches[steps], CHILD)
             steps += 1

@@ -7,11 +7,10 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from nearkin.arrays import Array, Matrix
-from nearkin.estimating import check_fitted
+from nearkin.estimating import Estimator, check_fitted
 from nearkin.learn import vote
 from nearkin.learn.auto import features
 from nearkin.learn.auto.columns import Columns, read_columns
@@ -71,7 +70,7 @@ def _neutral_order(encoded: Encoded, targets: Array, seed: int) -> Array:
     return np.argsort(hashes)[np.random.default_rng(seed).permutation(len(hashes))]
 
 
-class AutoKNN(BaseEstimator):
+class AutoKNN(Estimator):
     _own_scorings: tuple[str | None, ...] = AMOUNT_SCORINGS
     table_: dict[str, Any]  # for a model trained from a file, that file's layout
     _parameter_constraints: ClassVar[dict[str, Any]] = {

@@ -60,7 +60,7 @@ class ScanEngine(Engine):
     def _pair_cycles(self) -> float:
         if is_sparse(self._rows):
             return costs.SPARSE_PAIR.at(self._rows.nnz / self.size)
-        return costs.exact_pair(self.metric, self._rows.shape[1])
+        return costs.exact_pair(self.metric.definition, self._rows.shape[1])
 
     def _database(self, batch: QueryBatch, computer: DistanceComputer) -> Database:
         if self.size <= _MAX_UNSCREENED:
