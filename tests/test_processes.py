@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 import zipfile
@@ -300,3 +301,28 @@ def test_limits_refuse_under_a_memory_cap():
             except ValueError as error: print("GB are free" in str(error))
     """
     assert output_of(code).split() == ["True"] * 3
+
+
+@posix_only
+def test_appending_closed_output_and_being_stopped(cli, penguins):
+    cli("train", penguins, "--target", 1, "--plain", "-o", "model")
+    command = f"{sys.executable} -m nearkin predict model"
+    Path("all.csv").write_text("earlier\n")
+    subprocess.run(f"{command} {penguins} -o /dev/stdout >> all.csv", shell=True, check=True)
+    lines = Path("all.csv").read_text().splitlines()
+    assert (lines[0], len(lines)) == ("earlier", 346)
+
+    closed = subprocess.run(f"{command} {penguins} >&-", shell=True, capture_output=True, text=True)
+    assert (closed.returncode, closed.stderr) == (1, "error: standard input or output is closed\n")
+
+    with subprocess.Popen(
+        [*command.split(), "-", "-o", "out.csv"], stdin=subprocess.PIPE
+    ) as process:
+        header, _, rows = penguins.read_bytes().partition(b"\n")
+        process.stdin.write(header + b"\n" + rows * 400)
+        process.stdin.flush()
+        while not list(Path().glob(".out.csv.*")) and process.poll() is None:
+            time.sleep(0.05)
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+    assert not list(Path().glob("*out.csv*"))

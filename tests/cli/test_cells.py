@@ -69,7 +69,7 @@ def test_text_in_a_workbook_has_the_users_decimal_mark(cli):
 
 
 def test_a_class_may_be_spelled_as_a_missing_value(cli):
-    content = "x,region\n" + "1.5,NA\n5.5,EU\n9.5,AS\n" * 4
+    content = "x,region\n" + "1.5,NA\n5.5,Europe\n9.5,Asia\n" * 4
     assert "add --labels NA=NA" in train(cli, content)[2]
     train(cli, content, "--labels", "NA=NA")
     assert column(cli("predict", "model", text("asked.csv", "x\n1\n"))[1], "prediction") == ["NA"]

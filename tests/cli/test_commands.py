@@ -126,7 +126,8 @@ def test_predict_keeps_the_rows_and_matches_columns(cli, model, penguins):
         given["species"][answers["neighbor_2"].astype(int)].to_numpy()
         == answers["neighbor_2_target"]
     ).all()
-    assert "11 rows had missing values" in notices
+    assert "2 in 'bill_length_mm' (with 44.45)" in notices
+    assert "11 in 'sex'" in notices
     shuffled = (
         given.iloc[:, :0:-1]
         .rename(columns=str.upper)
@@ -136,7 +137,7 @@ def test_predict_keeps_the_rows_and_matches_columns(cli, model, penguins):
         (shuffled if "sep" in options else given.iloc[:, 1:]).to_csv(name, index=False, **options)
         assert frame(cli("predict", model, name)[1])["prediction"].equals(answers["prediction"])
     assert (
-        "1 row had categories"
+        "not seen match none: 1 in 'island'"
         in cli("predict", model, write("new.csv", "Mars,39,18,181,3750,male,\n"))[2]
     )
     given.rename(columns={"body_mass_g": "body_mass"}).to_csv("typo.csv", index=False)

@@ -66,14 +66,29 @@ def test_every_format_still_opens(version):
     """The files stand for those that users have saved. Never write them again."""
     model = nearkin.load(VERSION_1.with_name(f"version{version}.model"))
     expected = json.loads(VERSION_1.with_suffix(".json").read_text())
-    assert model.table_["units"] == [None] * 3
     why = model.explain(ASKED)
-    assert model.table_["columns"] == ["size", "colour", "note", "kind"]
+    assert model.table_.columns == ["size", "colour", "note", "kind"]
     assert (why.predictions.tolist(), why.indices.tolist()) == (
         expected["predictions"],
         expected["indices"],
     )
     np.testing.assert_allclose(why.distances, expected["distances"])
+
+
+def test_a_format_2_model_fitted_in_python_reads_times_as_it_did():
+    """It counted a zoned time by the wall clock, named truth values 0 and 1, and had 40 flags."""
+    rows = np.arange(48)
+    X = pd.DataFrame(
+        {
+            "at": pd.date_range("2024-01-01", periods=48, freq="h", tz="Asia/Tokyo"),
+            "wait": pd.to_timedelta(rows % 7, "h"),
+            "ok": pd.Categorical(rows % 2 == 0),
+            "shop": [f"s{n % 40}" for n in rows],
+        }
+    )
+    why = nearkin.load(VERSION_1.with_name("version2-python.model")).explain(X)
+    np.testing.assert_array_equal(why.predictions, rows)
+    assert why.distances.max() < 1e-9
 
 
 def rewritten(path, name, change):
@@ -88,7 +103,7 @@ def test_format_1_percentages_become_units(tmp_path):
         return text.replace(b'"percents": []', b'"percents": [0]')
 
     model = nearkin.load(rewritten(tmp_path / "model", "model.json", change))
-    assert model.table_["units"] == ["%", None, None]
+    assert [feature.meaning.unit for feature in model.features_] == ["%", None, None]
 
 
 def test_other_files_are_refused(tmp_path):
@@ -100,10 +115,10 @@ def test_other_files_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=message):
             nearkin.load(path)
-    with pytest.raises(ValueError, match="format 3, from a newer nearkin"):
+    with pytest.raises(ValueError, match="format 99, from a newer nearkin"):
         nearkin.load(
             rewritten(
-                path, "model.json", lambda text: text.replace(b'"version": 1', b'"version": 3')
+                path, "model.json", lambda text: text.replace(b'"version": 1', b'"version": 99')
             )
         )
     with pytest.raises(ValueError, match="unpacked size"):

@@ -1,18 +1,24 @@
 """Tables as people save them."""
 
+import bz2
+import gzip
+import lzma
 import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xlsxwriter
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from nearkin.files import delimited, reading
-from nearkin.files.table import ReadOptions
+from nearkin.columns.notes import Note
+from nearkin.files import delimited, reading, workbooks
+from nearkin.files.options import ReadOptions
 from nearkin.workflows.datasets import TargetOptions, load_dataset
 from nearkin.workflows.roles import RoleOptions
+from nearkin.workflows.wording import advised
 
 PRICES = [1250.5, 980.25, 12000.0, 47.5, 3100.75, 860.0]
 SIZES = [3.0, 1.0, 8.0, np.nan, 5.0, 2.0]
@@ -52,6 +58,12 @@ SAME = {
     "dollars": lines(",", '"${:,.2f}"'.format),
     "euros": lines(";", lambda value: european(value) + " €"),
     "kroner": lines(";", lambda value: european(value) + " kr"),
+    "no-break spaces": lines(";", lambda value: european(value) + "\u00a0€"),
+    "narrow spaces": lines(";", lambda value: european(value) + "\u202f%"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "percentages": lines(",", "{}%".format),
     "title": "Sales in 2024\n\n" + CLEAN,
     "padded title": "Sales,,\n,,\n" + CLEAN,
@@ -64,10 +76,14 @@ SAME = {
 }
 
 
+def as_bytes(content):
+    return content if isinstance(content, bytes) else content.encode()
+
+
 def load(tmp_path, content, target=None, roles=None, **options):
     path = tmp_path / "table.csv"
     if content is not None:
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        path.write_bytes(as_bytes(content))
     return load_dataset(path, ReadOptions(**options), roles or RoleOptions(), TargetOptions(target))
 
 
@@ -112,7 +128,16 @@ def test_workbooks_parquet_and_other_encodings(tmp_path):
             "x,y\n" + "".join(f"{n * n},{n}.5\n" for n in range(8)) + "3,tbd\n",
             "'tbd' is not a number",
         ),
-        (CLEAN.replace("5,b c", "5,B c").replace("1,b c", "1,B c"), "differ only in letter case"),
+        (CLEAN.replace("980.25", "12€50"), "line 3, column 1 (price): '12€50' is not a number"),
+        ("w,y\n" + "".join(f"{n}kg500,a\n" for n in range(9)), "'0kg500' is not a number"),
+        ("a\tb\ty\nc\tc\td\n\t\tclass\n" + "1\t2\tu\n3\t4\tv\n" * 3, "header has several rows"),
+        (
+            "d,y\n" + "2024-02-28,a\n2024-01-05,b\n" * 3 + "2024-02-30,a\n",
+            "'2024-02-30' is not a date",
+        ),
+        ("v,y\n" + '"[1, 2]",a\n' * 20 + '"[1, 2, 3]",b\n', "is not a list of 2 numbers"),
+        ("v,y\n" + "[1. 2. ... 8. 9.],a\n" * 3, "was cut short when it was saved"),
+        (gzip.compress(CLEAN.encode())[:-20], "damaged or cut short"),
         ('x,y\n"1,234",a\n"5,678",b\n', "line 2, column 1 (x): '1,234' could have a decimal mark"),
         ("x;y\n1.500;a\n950;b\n", "'1.500' could have a decimal mark"),
         ("x,y\n$5,a\n€6,b\n", "'€6' is not in $"),
@@ -126,12 +151,14 @@ def test_workbooks_parquet_and_other_encodings(tmp_path):
         ("x,y\n", "at least 2 are needed"),
         (",".join("1" * 30_000), "the limit is 20,000"),
     ],
-    ids=range(20),
+    ids=range(26),
 )
 def test_these_get_a_message_that_names_the_cause(tmp_path, content, message):
-    with pytest.raises(ValueError, match=re.escape(message)) as error:
+    with pytest.raises(ValueError, match=r"table\.csv") as error:
         load(tmp_path, content)
-    assert "table.csv" in str(error.value)
+    message_given = advised(getattr(error.value, "note", Note(str(error.value))))
+    assert message in message_given
+    assert "--" not in str(error.value)
 
 
 @pytest.mark.parametrize(("decimal", "values"), [(",", [1.234, 5.678]), (".", [1234, 5678])])
@@ -149,6 +176,7 @@ def test_decimal_settles_real_ambiguity(tmp_path, decimal, values):
         (",0,1,2\n0,1.5,2.5,1\n1,3.5,1.5,0\n", ["", "0", "1", "2"], 2),
         ("text,spam\nwin cash,spam\nsee you,ham\n", ["text", "spam"], 2),
         ("color size kind\nred S a\nblue M b\nred M a\nblue S b\n", ["color", "size", "kind"], 4),
+        ("rate,size,city\n1.5,2,city\n3.5,1,state\n", ["rate", "size", "city"], 2),
         ("red,a\nblue,b\nred,b\n", ["column 1", "column 2"], 3),
         (",,a\n28,56.5,a\n17,3.5,b\n11,2.5,b\n", ["column 1", "column 2", "column 3"], 4),
         ('note,kind\n"two\nlines, here",a\nplain,b\n', ["note", "kind"], 2),
@@ -172,7 +200,7 @@ def test_lines_stay_right_across_blocks(tmp_path, monkeypatch):
 
 def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
     pd.DataFrame({"x": PRICES}).to_excel(tmp_path / "big.xlsx")
-    monkeypatch.setattr(reading, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(ValueError, match="unpacks to"):
         reading.read_table(tmp_path / "big.xlsx", ReadOptions())
 
@@ -198,7 +226,7 @@ EDITS = st.lists(
 
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=500)
-@given(st.sampled_from([*list(SAME)[::3], "xlsx", "parquet", "npy"]), EDITS)
+@given(st.sampled_from([*list(SAME)[::3], "gzip", "xlsx", "parquet", "npy"]), EDITS)
 @example("missing #N/A", [(16, 0, b"\0"), (0, 0, b";")])
 def test_a_mutated_file_gives_a_table_or_a_clear_error(tmp_path, kind, edits):
     path, frame = tmp_path / "table.csv", pd.DataFrame({"price": PRICES, "kind": KINDS})
@@ -208,7 +236,7 @@ def test_a_mutated_file_gives_a_table_or_a_clear_error(tmp_path, kind, edits):
             "parquet": frame.to_parquet,
             "npy": lambda f: np.save(f, np.eye(4)),
         }
-        writers.get(kind, lambda file: file.write(SAME[kind].encode()))(file)
+        writers.get(kind, lambda file: file.write(as_bytes(SAME[kind])))(file)
     try:
         outcome = len(load(tmp_path, mutated(path.read_bytes(), edits)).y) >= 2
     except ValueError as error:
@@ -220,13 +248,17 @@ def test_a_mutated_file_gives_a_table_or_a_clear_error(tmp_path, kind, edits):
 PUBLIC = {
     "datingTestSet.txt": (None, 1000, 4, "classification", {}),
     "datingTestSet2.txt": (None, 1000, 4, "classification", {}),
+    "vote.arff": (None, 435, 17, "classification", dict.fromkeys(range(16), "category")),
+    "weather.numeric.arff": (None, 14, 5, "classification", {0: "category", 3: "category"}),
+    "heart_scale": (None, 270, 14, "classification", {}),
+    "mnist_test10k.npz": (None, 10000, 2, "classification", {0: "vector"}),
     "iris.data": (None, 150, 5, "classification", {}),
     "glass.data": (None, 214, 11, "classification", {0: "row number"}),
     "ecoli.data": (None, 336, 9, "classification", {0: "id"}),
     "phoneme.csv": (None, 5404, 6, "classification", {}),
     "pima-indians-diabetes.csv": (None, 768, 9, "classification", {}),
     "mammography.csv": (None, 11183, 7, "classification", {}),
-    "oil-spill.csv": (None, 937, 50, "classification", {0: "row number", 22: "constant"}),
+    "oil-spill.csv": (None, 937, 50, "classification", {22: "constant"}),
     "haberman.csv": (None, 306, 4, "classification", {}),
     "abalone.csv": (None, 4177, 9, "regression", {0: "category"}),
     "sat.trn": (None, 4435, 37, "classification", {}),
@@ -244,7 +276,7 @@ PUBLIC = {
         344,
         17,
         "classification",
-        {1: "row number", 3: "constant", 5: "constant", 6: "id", 8: "date"}
+        {3: "constant", 5: "constant", 6: "id", 8: "date"}
         | dict.fromkeys([0, 4, 7, 13, 16], "category"),
     ),
 }

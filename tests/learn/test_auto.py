@@ -89,6 +89,9 @@ def test_a_scoring_that_cares_for_a_rare_class(rng, options):
         lambda y: 2**60 + y,
         lambda y: pd.Categorical(2**60 + y),
         lambda y: pd.to_timedelta(y * 500 + 100, "ms"),
+        lambda y: pd.period_range("2020-01", periods=2, freq="M")[y],
+        lambda y: list(np.eye(2)[y] - 0.5),
+        lambda y: np.array(["6/30/2019", "7/1/2019"])[y],
         lambda y: pd.to_datetime(y, unit="D", utc=True),
     ],
 )
@@ -106,7 +109,7 @@ def test_no_kind_of_column_loses_its_information(column):
             {},
             [[f"{n}.5" if n else "oops"] for n in range(70)],
             np.arange(70) % 2,
-            "'oops' at row 0",
+            "row 0, column 0: 'oops'",
         ),
         ({}, [[1], [2], [3]], ["a", None, "b"], "y is missing"),
         ({"scoring": "r2"}, [[1], [2]], [0, 1], "is not for AutoKNNClassifier"),

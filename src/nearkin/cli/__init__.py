@@ -1,8 +1,10 @@
 """The ``nearkin`` command: arguments and printing. Heavy imports wait until a command runs."""
 
 import atexit
+import errno
 import gc
 import os
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -11,6 +13,8 @@ import typer
 
 from nearkin import __version__
 from nearkin.cli import ask, cluster, draw, evaluate, predict, printing, search, train, warmup
+from nearkin.columns.notes import TableError
+from nearkin.workflows.wording import advised
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -39,18 +43,45 @@ def _top(
     """Exact nearest neighbours for tables: predict, search and cluster."""
 
 
+def _prepare_to_stop() -> None:
+    """Make a signal or a closed stream an exception, so that no half-written file is left."""
+    for name in {"SIGTERM", "SIGHUP"} & set(vars(signal)):
+        if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:  # not under nohup
+            signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would try again as it exits, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
 def main() -> None:
     # Importing makes many objects and little garbage. Collecting among them, then and again at
     # exit, takes a fifth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: printing.notice(str(message))
+    _prepare_to_stop()
     try:
-        app(prog_name="nearkin")
+        try:
+            app(prog_name="nearkin")
+        finally:
+            _flush_output()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    except TableError as error:
+        printing.fail(advised(error.note))
     except OSError as error:
+        if error.errno == errno.EBADF:
+            printing.fail("standard input or output is closed")
         printing.fail(
             f"{error.filename}: {error.strerror}"
             if error.filename and error.strerror

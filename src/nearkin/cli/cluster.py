@@ -59,11 +59,10 @@ def run(
     only the summary is printed.
     """
     with printing.progress(f"Reading {table}") as show:
-        from nearkin.files.safe_output import check_output
-        from nearkin.files.writing import write_table
+        from nearkin.files.writing import check_table_output, write_table
         from nearkin.workflows import clustering, reports
 
-        check_output(output, [table])
+        check_table_output(output, [table])
         reports.check_report(report, [table, output])
         result = clustering.cluster(table, reading.options(), roles.options(), k, scale, seed, show)
         summary = result.summary()

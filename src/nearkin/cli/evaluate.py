@@ -30,13 +30,12 @@ def run_trial(
     show: Callable[[str], None],
     is_training: bool = False,
 ) -> "Evaluation":
-    from nearkin.files.safe_output import check_output
-    from nearkin.files.writing import write_table
+    from nearkin.files.writing import check_table_output, write_table
     from nearkin.workflows.datasets import load_dataset
     from nearkin.workflows.evaluation import evaluate
     from nearkin.workflows.reports import check_report
 
-    check_output(predictions, [table])
+    check_table_output(predictions, [table])
     check_report(report, [table, predictions])
     options, split = learning.model_options(), learning.split_options()
     dataset = load_dataset(table, reading.options(), roles.options(), learning.target_options())

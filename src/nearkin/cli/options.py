@@ -13,14 +13,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from nearkin.files.table import ReadOptions
+    from nearkin.files.options import ReadOptions
     from nearkin.workflows.datasets import TargetOptions
     from nearkin.workflows.evaluation import ModelOptions, SplitOptions
     from nearkin.workflows.roles import RoleOptions
 
 Scale = Literal["none", "minmax", "zscore", "log", "arctan", "quantile"]
 TableArgument = Annotated[
-    Path, Argument(metavar="TABLE", help="CSV, TSV, .xlsx, Parquet or .npy; - for standard input.")
+    Path,
+    Argument(
+        metavar="TABLE",
+        help="CSV, TSV, .xlsx, Parquet, ARFF, libsvm, .npy or .npz; - for standard input.",
+    ),
 ]
 ModelArgument = Annotated[
     Path, Argument(metavar="MODEL", help="A file that `nearkin train` wrote.")
@@ -32,7 +36,7 @@ RowsOutput = Annotated[
         "--output",
         "-o",
         metavar="OUT",
-        help="A .csv, .tsv, .xlsx or .parquet file; by default CSV on standard output.",
+        help="A .csv, .tsv, .csv.gz, .xlsx or .parquet file; by default CSV on standard output.",
     ),
 ]
 Listing = Annotated[
@@ -96,21 +100,31 @@ class Reading:
         str | None, Option(metavar="CHAR", help="The separator: a character, tab or space.")
     ] = None
     decimal: Decimal = None
+    day_first: Annotated[
+        bool | None,
+        Option(
+            "--day-first/--month-first",
+            help="For dates such as 1/2/2024, if no other settles it.",
+            show_default=False,
+        ),
+    ] = None
     encoding: Annotated[str, Option(metavar="NAME", help="Such as gb18030, cp1252 or utf-16.")] = (
         "utf-8"
     )
     sheet: Annotated[
-        str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number.")
+        str | None, Option(metavar="NAME", help="A workbook's sheet, or an array of an .npz file.")
     ] = None
 
     def options(self) -> "ReadOptions":
-        from nearkin.files.table import ReadOptions
+        from nearkin.files.options import ReadOptions
 
         sep = _SEPARATOR_NAMES.get(self.sep or "", self.sep)
         if sep is not None and (len(sep) != 1 or sep in '"\r\n'):
             raise ValueError(f"--sep takes one character, tab or space, not {sep!r}")
         names = None if self.names is None else [name.strip() for name in self.names.split(",")]
-        return ReadOptions(sep, self.decimal, self.header, self.encoding, self.sheet, names)
+        return ReadOptions(
+            sep, self.decimal, self.day_first, self.header, self.encoding, self.sheet, names
+        )
 
 
 @dataclass

@@ -24,11 +24,10 @@ def run(
         f"Loading {model}", not printing.prints_rows_to_terminal(output)
     ) as show:
         from nearkin.files.models import load
-        from nearkin.files.safe_output import check_output
-        from nearkin.files.writing import write_table
+        from nearkin.files.writing import check_table_output, write_table
         from nearkin.workflows.prediction import Predictions
 
-        check_output(output, [model, table])
+        check_table_output(output, [model, table])
         answers = Predictions(load(model), table, reading.options(), proba, explain)
         write_table(
             output,

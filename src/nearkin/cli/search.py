@@ -42,11 +42,10 @@ def run(
 ) -> None:
     """List each query's nearest rows, a line per pair: query, rank, neighbor, distance."""
     with printing.progress(f"Reading {base}", not printing.prints_rows_to_terminal(output)) as show:
-        from nearkin.files.safe_output import check_output
-        from nearkin.files.writing import write_table
+        from nearkin.files.writing import check_table_output, write_table
         from nearkin.workflows.searching import NAMES, Search, SearchOptions
 
-        check_output(output, [base, queries])
+        check_table_output(output, [base, queries])
         options = SearchOptions(k, radius, metric, scale, columns or [], id_column, latlon)
         if scheduler:
             from nearkin.workflows.cluster_search import pairs_from_cluster

@@ -3,24 +3,27 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from nearkin.files.cells import is_number
+from nearkin.columns.cells import is_missing
+from nearkin.columns.notes import TableError
+from nearkin.columns.numbers import is_number
+from nearkin.columns.table import Table
+from nearkin.files.dialect import SPACES, find_separator
 from nearkin.files.layout import Row, is_blank
-from nearkin.files.table import ReadOptions, name_key
+from nearkin.files.options import ReadOptions
+from nearkin.files.rows import FIRST_ROWS, first_piece, with_rows
 
-SPACES = " "
-_SEPARATORS = [",", ";", "\t", "|"]
 _BLOCK_CHARACTERS = 1 << 22
-_SNIFFED_LINES, _SNIFFED_CHARACTERS = 60, 20_000
-_MAX_LINES_IN_A_CELL = 1000
+_SNIFFED_CHARACTERS = 1 << 20
+MAX_ROW_CHARACTERS = 10_000_000
 
 
 def _parse(lines: Any, sep: str, **options: Any) -> Any:
@@ -33,88 +36,38 @@ def _split_plainly(line: str, sep: str) -> Row:
     return line.split() if sep == SPACES else line.rstrip("\r\n").split(sep)
 
 
-def _numbers_per_line(lines: list[str], sep: str) -> tuple[int, float]:
-    """How many cells of a usual line are numbers, and the share of lines that are as wide."""
-    rows: list[Row] = [next(_parse([line[:100_000]], sep), []) for line in lines]
-    width, count = Counter(map(len, rows)).most_common(1)[0]
-    numbers = [sum(map(is_number, row[:50])) for row in rows if len(row) == width]
-    return int(np.median(numbers)), count / len(rows)
-
-
-def _library_separator(lines: list[str], options: ReadOptions) -> str:
-    # Quoted text says nothing about the separator, and single quotes are not quotes here.
-    text = re.sub(r'"(?:[^"]|"")*"(?=[,;\t|\r\n]|$)', "a", "".join(lines))
-    cut = [line[:2000] for line in re.sub("['\"~\\\\]", "", text).splitlines()]
-    # Beside another separator, commas are more likely to be in numbers or sentences.
-    others = [sep for sep in _SEPARATORS[1:] if 2 * sum(sep in line for line in cut) > len(lines)]
-    if options.decimal == "," and '"' not in "".join(lines):
-        return (others or ["\t"])[0]
-    sample = "\n".join(cut)[:_SNIFFED_CHARACTERS]
-    candidates = others or [sep for sep in _SEPARATORS if sep in sample] or [","]
-    sep = candidates[0]
-    if len(candidates) > 1:
-        from clevercsv import Detector  # slow to import
-
-        dialect = Detector().detect(sample, delimiters=candidates, method="consistency")
-        sep = (dialect and dialect.delimiter) or sep
-    elif sep not in cut[-1] and sum(sep in line for line in cut) < len(cut) / 2:
-        sep = "\t" if sep == "," else ","  # one column, with a stray separator in it
-    is_uneven = (
-        sep != "," and _numbers_per_line(lines, sep)[1] < 0.8 <= _numbers_per_line(lines, ",")[1]
-    )
-    return "," if is_uneven and "," in lines[-1] else sep
-
-
-def _is_spaced(lines: list[str], sep: str) -> bool:
-    """The library does not know runs of spaces."""
-    numbers, evenness = _numbers_per_line(lines, SPACES)
-    if len(lines[-1].split()) < 2 or evenness <= 0.7:
+def _is_like(cells: Row, first: Row, row: Row) -> bool:
+    """Whether a line's cells could be a row of their own, as wide as the ``first`` line's."""
+    if not len(cells) == len(first) >= len(row) > 1:
         return False
-    if not any(sep in line for line in lines[-3:]):
-        return numbers > 0 or (evenness == 1 and len(lines) > 3)
-    padded = rf"{re.escape(sep)}\s|\s{re.escape(sep)}"
-    if sep != "\t" and any(re.search(padded, line.strip()) for line in lines[-3:]):
-        return False
-    is_wider = numbers > (_numbers_per_line(lines, sep)[0] if sep != "," else 0)
-    return is_wider and _splits_numbers(lines[-1], sep)
-
-
-def find_separator(lines: list[str], options: ReadOptions) -> str:
-    lines = [line for line in lines[:1000] if line.strip()][:_SNIFFED_LINES]
-    if not lines or [name_key(lines[0])] == list(map(name_key, options.expected_names)):
-        return "\t"  # one column
-    sep = _library_separator(lines, options)
-    if (
-        1 in options.expected_widths
-        and sep not in lines[-1]
-        and not all(map(is_number, lines[-1].split()))
-    ):
-        return "\t"
-    return SPACES if _is_spaced(lines, sep) else sep
-
-
-def _splits_numbers(line: str, sep: str) -> bool:
-    """Whether spaces, more than ``sep``, are what stands between this line's values."""
-    cells: Row = next(_parse([line[:100_000]], sep), [])
-    return any(
-        not is_number(cell) and len(words := cell.split()) > 1 and all(map(is_number, words))
-        for cell in cells
-    )
+    pairs = zip(cells, row, strict=True) if len(cells) == len(row) else ()
+    return all(is_number(cell) or is_missing(cell) for cell, other in pairs if is_number(other))
 
 
 class DelimitedReader:
-    def __init__(self, stream: IO[str], options: ReadOptions) -> None:
-        self._stream = stream
-        self._lines = stream.readlines(_BLOCK_CHARACTERS)  # read but not yet parsed
+    def __init__(self, source: str, stream: IO[str], options: ReadOptions) -> None:
+        csv.field_size_limit(MAX_ROW_CHARACTERS)
+        self._source, self._stream = source, stream
+        self._lines = self._block()  # read but not yet parsed
         self._line_number = 1
         if self._lines:
             self._lines[0] = self._lines[0].removeprefix("\ufeff")
-            if "\0" in "".join(self._lines):
-                raise UnicodeError
-        self.sep = options.sep or find_separator(self._lines, options)
+        if "\0" in (text := "".join(self._lines)):
+            raise UnicodeError
+        self.sep = options.sep or find_separator(text[:_SNIFFED_CHARACTERS], options)
+
+    def _line(self) -> str:
+        if len(line := self._stream.readline(MAX_ROW_CHARACTERS)) == MAX_ROW_CHARACTERS:
+            raise ValueError(f"{self._source} has a line of over {MAX_ROW_CHARACTERS:,} characters")
+        return line
+
+    def _block(self) -> list[str]:
+        text = self._stream.read(_BLOCK_CHARACTERS) + self._line()
+        # Old DOS files end with Ctrl-Z.
+        return io.StringIO(text.removesuffix("\x1a"), newline="").readlines()
 
     def _more_lines(self) -> Iterator[str]:
-        while line := self._stream.readline():
+        while line := self._line():
             self._lines.append(line)
             yield line
 
@@ -125,7 +78,7 @@ class DelimitedReader:
         if '"' not in line:
             return plain, 1
         following = chain(map(lines.__getitem__, range(position, len(lines))), self._more_lines())
-        reader = _parse(islice(following, _MAX_LINES_IN_A_CELL), self.sep, strict=True)
+        reader = _parse(following, self.sep, strict=True)
         try:
             row = next(reader)
         except csv.Error:
@@ -136,17 +89,17 @@ class DelimitedReader:
                 return plain, 1
         spanned = lines[position : position + reader.line_num]
         if len(spanned) > 1 and all(
-            len(_split_plainly(one, self.sep)) == len(plain) >= len(row) > 1 for one in spanned
+            _is_like(_split_plainly(one, self.sep), plain, row) for one in spanned
         ):
             return plain, 1  # two stray quotes, with whole rows between them
         return row, reader.line_num
 
     def rows(self, most: int | None = None) -> tuple[list[Row], list[int]]:
-        """The next ``most`` rows that are not blank, or a block, with their line numbers."""
+        """The next ``most`` rows, or a block, with their line numbers. A blank line is no row."""
         rows, numbers, position, stop = list[Row](), list[int](), 0, len(self._lines)
         while position < stop and len(rows) != most:
             row, taken = self._record(position)
-            if not is_blank(row):
+            if not is_blank([self._lines[position]]) or (len(row) > 1 and self.sep == "\t"):
                 rows.append(row)
                 numbers.append(self._line_number + position)
             position += taken
@@ -154,7 +107,7 @@ class DelimitedReader:
         return rows, numbers
 
     def _advance(self, count: int) -> None:
-        self._lines = self._lines[count:] or self._stream.readlines(_BLOCK_CHARACTERS)
+        self._lines = self._lines[count:] or self._block()
         self._line_number += count
 
     @property
@@ -175,9 +128,26 @@ class DelimitedReader:
             )
         except pa.ArrowInvalid:
             return None
-        blank = re.compile(rf"[\s{re.escape(self.sep)}]*")
-        if len(block) != len(self._lines) or any(map(blank.fullmatch, self._lines)):
+        if len(block) != len(self._lines) or (width == 1 and any(map(str.isspace, self._lines))):
             return None
         lines = self._line_number + np.arange(len(block))
         self._advance(len(block))
         return [column.combine_chunks() for column in block.columns], lines
+
+
+def text_pieces(source: str, file: IO[bytes], options: ReadOptions) -> Iterator[Table]:
+    try:
+        stream = io.TextIOWrapper(file, options.encoding, newline="")
+    except LookupError:
+        raise ValueError(f"there is no encoding {options.encoding!r}") from None
+    try:
+        reader = DelimitedReader(source, stream, options)
+        first = first_piece(source, *reader.rows(FIRST_ROWS), options, "line")
+        yield (first := replace(first, sep=reader.sep))
+        while not reader.is_done:
+            if block := reader.tidy_block(len(first.names)):
+                yield replace(first, columns=block[0], lines=block[1])
+            else:
+                yield with_rows(first, *reader.rows())
+    except UnicodeError:
+        raise TableError(f"{source} is not {options.encoding} text", "encoding") from None

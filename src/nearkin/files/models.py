@@ -7,23 +7,26 @@ import os
 import tokenize
 import zipfile
 import zlib
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from nearkin import __version__
 from nearkin.arrays import Array
-from nearkin.estimating import check_fitted
+from nearkin.columns.matching import TableLayout
+from nearkin.columns.meanings import CATEGORY, KINDS, NUMBER, TEXT, VECTOR, Columns, Meaning
+from nearkin.files.migrations import migrated
 from nearkin.files.safe_output import replacing
 from nearkin.learn.auto.base import METRICS, AutoKNN
-from nearkin.learn.auto.columns import Columns
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
-from nearkin.learn.auto.features import CATEGORY, NUMBER, TEXT, Feature
+from nearkin.learn.auto.features import Feature
 from nearkin.learn.auto.geometry import Geometry
+from nearkin.learn.auto.parts import Parts
 from nearkin.learn.auto.scaling import SCALES, Scaling
 from nearkin.search.checks import check_fits
 
-FORMAT, VERSION = "nearkin model", 2
+FORMAT, VERSION = "nearkin model", 3
 _MANIFEST = "model.json"
 _KINDS = {"classifier": AutoKNNClassifier, "regressor": AutoKNNRegressor}
 _MAX_EXPANSION = 200  # nearkin stores entries as they are, but a user may have zipped them again
@@ -58,27 +61,33 @@ def _coded(texts: Array) -> tuple[list[Any], Array]:
     return list(codes), coded
 
 
-def _parts(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
-    geometry, is_classifier = model.geometry_, isinstance(model, AutoKNNClassifier)
-    scaling = geometry.scaling
+def _entries(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
+    parts, is_classifier = model.parts(), isinstance(model, AutoKNNClassifier)
+    geometry, scaling = parts.geometry, parts.geometry.scaling
     arrays = {
         "centre": scaling.centre,
         "factor": scaling.factor,
         "knots": scaling.knots,
-        "rows": model.sample_indices_,
+        "rows": parts.rows,
     }
     if geometry.projection is not None:
         arrays["projection"] = geometry.projection
     described = []
-    for index, (feature, column) in enumerate(zip(model.features_, model._columns, strict=True)):
+    for index, (feature, column) in enumerate(zip(parts.features, parts.columns, strict=True)):
         values, arrays[f"column{index}"] = (
-            (None, column) if feature.role == NUMBER else _coded(column)
+            _coded(column) if column.dtype == object else (None, column)
         )
         arrays[f"statistics{index}"] = feature.statistics
         described.append(
-            {"name": feature.name, "role": feature.role, "levels": feature.levels, "values": values}
+            {
+                "name": feature.name,
+                "meaning": asdict(feature.meaning),
+                "levels": feature.levels,
+                "has_codewords": feature.has_codewords,
+                "values": values,
+            }
         )
-    labels, arrays["targets"] = _coded(model._y) if model._y.dtype == object else (None, model._y)
+    labels, arrays["targets"] = _coded(parts.y) if parts.y.dtype == object else (None, parts.y)
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -88,15 +97,16 @@ def _parts(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
         "parameters": {
             name: _plain(value) for name, value in model.get_params().items() if name != "n_jobs"
         },
-        "vote": {name: _plain(value) for name, value in model._settings.items()},
+        "vote": {name: _plain(value) for name, value in parts.vote.items()},
         "scale": scaling.name,
         "metric": geometry.metric,
         "flag_size": geometry.flag_size,
         "text_weight": geometry.text_weight,
-        "has_names": model._columns.names is not None,
+        "vector_factors": geometry.vector_factors,
+        "has_names": parts.columns.names is not None,
         "features": described,
         "labels": labels and _plain(labels),
-        "table": getattr(model, "table_", None),
+        "table": parts.layout()._asdict(),
     }
     return manifest, arrays
 
@@ -110,8 +120,7 @@ def save(model: AutoKNN, path: str | os.PathLike[str]) -> None:
         raise TypeError(
             f"save takes an AutoKNNClassifier or AutoKNNRegressor, not {type(model).__name__}"
         )
-    check_fitted(model, "sample_indices_")
-    manifest, arrays = _parts(model)
+    manifest, arrays = _entries(model)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
         for name, array in arrays.items():
@@ -143,21 +152,38 @@ def _decoded(values: list[Any], codes: Array) -> Array:
     return np.fromiter(values, object, len(values))[codes]
 
 
+def _meaning(entry: dict[str, Any]) -> Meaning:
+    meaning = Meaning(**entry)
+    _require(meaning.kind in KINDS and isinstance(meaning.unit, str | None), "kind of column")
+    _require(meaning.decimal in (None, ".", ","), "decimal mark")
+    return meaning
+
+
+def _feature(
+    entry: dict[str, Any], archive: zipfile.ZipFile, index: int, count: int
+) -> tuple[Feature, Array]:
+    name, levels, values = entry["name"], entry["levels"], entry["values"]
+    _require(
+        all(isinstance(text, str) for text in [name, *levels, *filter(None, values or ())]), "text"
+    )
+    meaning = _meaning(entry["meaning"])
+    size = {NUMBER: (3,), VECTOR: None, CATEGORY: (0,), TEXT: (len(levels),)}[meaning.role]
+    statistics = _array(archive, f"statistics{index}", "f", size)
+    feature = Feature(name, meaning, levels, statistics, bool(entry["has_codewords"]))
+    if meaning.role in (CATEGORY, TEXT):
+        return feature, _decoded(values, _array(archive, f"column{index}", "i", (count,)))
+    shape = (count, len(statistics)) if meaning.role == VECTOR else (count,)
+    return feature, _array(archive, f"column{index}", "f", shape)
+
+
 def _model(manifest: dict[str, Any], archive: zipfile.ZipFile) -> AutoKNN:
-    kept, features, columns = _array(archive, "rows", "i"), [], []
+    kept = _array(archive, "rows", "i")
     _require(kept.ndim == 1 and len(kept) and (np.diff(kept) > 0).all(), "list of rows")
-    for index, entry in enumerate(manifest["features"]):
-        name, role, levels, values = (entry[key] for key in ("name", "role", "levels", "values"))
-        _require(
-            all(isinstance(text, str) for text in [name, *levels, *filter(None, values or ())]),
-            "text",
-        )
-        size = {NUMBER: 3, CATEGORY: 0, TEXT: len(levels)}[role]
-        features.append(
-            Feature(name, role, levels, _array(archive, f"statistics{index}", "f", (size,)))
-        )
-        column = _array(archive, f"column{index}", "f" if role == NUMBER else "i", kept.shape)
-        columns.append(column if role == NUMBER else _decoded(values, column))
+    read = [
+        _feature(entry, archive, index, len(kept))
+        for index, entry in enumerate(manifest["features"])
+    ]
+    features, columns = [feature for feature, _ in read], [column for _, column in read]
     width = sum(feature.role == NUMBER for feature in features)
     centre, factor = (_array(archive, name, "f", (width,)) for name in ("centre", "factor"))
     _require(manifest["scale"] in SCALES and manifest["metric"] in METRICS, "scale or metric")
@@ -172,36 +198,29 @@ def _model(manifest: dict[str, Any], archive: zipfile.ZipFile) -> AutoKNN:
         float(manifest["flag_size"]),
         projection,
         float(manifest["text_weight"]),
+        tuple(map(float, manifest["vector_factors"])),
     )
+    _require(len(geometry.vector_factors) == sum(one.role == VECTOR for one in features), "vectors")
     y = _array(archive, "targets", "biufUSMm", kept.shape)
     y = y if manifest["labels"] is None else _decoded(manifest["labels"], y)
     model = _KINDS[manifest["kind"]](**_restored(manifest["parameters"]))
     vote = _restored(manifest["vote"])
     _require(1 <= vote["n_neighbors"] <= len(kept), "k")
     names = [feature.name for feature in features] if manifest["has_names"] else None
-    model._assemble(features, geometry, vote, Columns(columns, names), y, kept)
-    if (table := manifest["table"]) is not None:
-        if manifest["version"] == 1:  # which knew no unit but the percent sign
-            percents = table.pop("percents")
-            table["units"] = ["%" if p in percents else None for p in table["features"]]
-        _require(_describes_table(table, len(features)), "description of the table")
-        model.table_ = table
-    return model
+    table = manifest["table"] and TableLayout(**manifest["table"])
+    _require(table is None or _describes_table(table, len(features)), "description of the table")
+    meanings = [feature.meaning for feature in features]
+    parts = Parts(features, geometry, vote, Columns(columns, meanings, names), y, kept, table)
+    return model.restore(replace(parts, table=parts.layout()))
 
 
-def _describes_table(table: dict[str, Any], features: int) -> bool:
-    places = range(len(table["columns"]))
+def _describes_table(table: TableLayout, features: int) -> bool:
+    places = range(len(table.columns))
     return (
-        all(isinstance(name, str) for name in table["columns"])
-        and len(table["features"]) == features
-        and all(
-            type(p) is int and p in places
-            for p in [table["target"], *table["features"], *table["dates"]]
-        )
-        and len(table["units"]) == features
-        and all(isinstance(unit, str | None) for unit in table["units"])
-        and isinstance(table["has_names"], bool)
-        and table["decimal"] in (None, ".", ",")
+        all(isinstance(name, str) for name in table.columns)
+        and len(table.features) == features
+        and all(type(p) is int and p in places for p in [table.target, *table.features])
+        and isinstance(table.has_names, bool)
     )
 
 
@@ -218,7 +237,7 @@ def load(path: str | os.PathLike[str]) -> AutoKNN:
             _require(is_ours and manifest["version"] >= 1, "format")
             if manifest["version"] <= VERSION:
                 check_fits(4 * unpacked, "the model", "it cannot be loaded on this machine")
-                return _model(manifest, archive)
+                return _model(migrated(manifest), archive)
         except _DAMAGE as error:
             problem = (
                 f"is damaged or cut short ({error})" if is_ours else "is not a nearkin model file"

@@ -1,12 +1,16 @@
 """Writing a file whole or not at all."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+_DESCRIPTOR = re.compile(r"/(?:dev/std|dev/fd/|proc/self/fd/)(out|err|\d+)")
+_STANDARD = {"out": "1", "err": "2"}
 
 
 def check_output(path: Path | None, inputs: Iterable[Path | None]) -> None:
@@ -37,6 +41,11 @@ def check_output(path: Path | None, inputs: Iterable[Path | None]) -> None:
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[Any]]:
     """A binary file that takes the place of ``path`` only once it is complete."""
+    if found := _DESCRIPTOR.fullmatch(os.path.abspath(path)):
+        # Opening it by name would empty a file that the shell had opened for appending.
+        with open(os.dup(int(_STANDARD.get(found[1], found[1]))), "wb") as file:
+            yield file
+        return
     if Path(path).exists() and not Path(path).is_file():  # a device or a pipe
         with open(path, "wb") as file:
             yield file

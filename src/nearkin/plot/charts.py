@@ -99,7 +99,7 @@ def predicted_and_actual(actual: Any, predicted: Any, ax: Any = None) -> Any:
         color=style.BLUE,
         rasterized=len(actual) > 1000,
     )
-    ax.axline((actual.mean(), actual.mean()), gradient=1, color=style.GREY, linestyle="--")
+    ax.axline((actual.mean(), actual.mean()), slope=1, color=style.GREY, linestyle="--")
     ax.set(xlabel="actual", ylabel="predicted")
     return ax
 

@@ -2,39 +2,37 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from nearkin.arrays import Array
-from nearkin.files.cells import NumberReader
-from nearkin.files.table import Table
+from nearkin.columns.meanings import BOOLEAN, CATEGORY, NUMBER, VECTOR, Columns
+from nearkin.columns.notes import TableError
+from nearkin.columns.numbers import NumberReader
+from nearkin.columns.showing import shown
+from nearkin.columns.table import Table
 from nearkin.learn.auto.base import AutoKNN
-from nearkin.learn.auto.columns import Columns
 from nearkin.learn.auto.estimators import AutoKNNClassifier
-from nearkin.learn.auto.features import CATEGORY, NUMBER
-from nearkin.workflows.prediction import FeatureReader, layout_of
+from nearkin.learn.auto.features import usual_decimal
+from nearkin.workflows.wording import advised
 
 _MAX_LISTED = 12
 
 
-def shown(value: Any, is_date: bool = False) -> str:
-    if value is None or value != value:
-        return ""
-    if is_date:
-        return str(np.datetime64(int(value), "D"))
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
-
-
-class Question(FeatureReader):
+class Question:
     def __init__(self, model: AutoKNN, index: int) -> None:
-        super().__init__(model, index)
-        self._usual = layout_of(model)["decimal"]
+        self.feature, self._usual = model.features_[index], usual_decimal(model.features_)
 
     @property
     def hint(self) -> str:
         feature = self.feature
+        if feature.meaning.kind == BOOLEAN:
+            return "true or false"
         if feature.role == NUMBER:
-            return " to ".join(shown(feature.statistics[end], self.is_date) for end in (0, 2))
+            return " to ".join(
+                shown(feature.statistics[end], feature.meaning.kind) for end in (0, 2)
+            )
+        if feature.role == VECTOR:
+            return f"{len(feature.statistics)} numbers in [ ]"
         if feature.role == CATEGORY:
             return ", ".join(feature.levels[:_MAX_LISTED]) + (
                 ", ..." if len(feature.levels) > _MAX_LISTED else ""
@@ -45,9 +43,14 @@ class Question(FeatureReader):
         """The value as a column of one row. An empty answer is a missing value."""
         table = Table("", [""], False, [pa.array([typed], pa.large_string())], [1])
         try:
-            column = self.read(NumberReader(table, decimal, self._usual), 0)
+            column = self.feature.reader().read(NumberReader(table, decimal, self._usual), 0)
         except ValueError as error:
-            raise ValueError(str(error).removeprefix(f"{table.where(0, 0)}: ")) from None
+            text = (
+                advised(error.note)
+                if isinstance(error, TableError) and error.note.remedy == "decimal"
+                else str(error)
+            )
+            raise ValueError(text.removeprefix(f"{table.where(0, 0)}: ")) from None
         if (
             self.feature.role == CATEGORY
             and column[0] is not None
@@ -58,8 +61,8 @@ class Question(FeatureReader):
 
 
 def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
-    why = model.explain(Columns(values))
-    questions = [Question(model, i) for i in range(len(values))]
+    columns = Columns(values, [feature.meaning for feature in model.features_])
+    why = model.explain(columns)
     rows, targets = model.training_rows(why.indices[0]), why.targets[0].tolist()
     neighbors = [
         {
@@ -68,17 +71,17 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
             "distance": float(why.distances[0, rank]),
             "share": float(why.shares[0, rank]),
             "values": {
-                q.feature.name: shown(column[rank], q.is_date)
-                for q, column in zip(questions, rows, strict=True)
+                feature.name: shown(column[rank], feature.meaning.kind)
+                for feature, column in zip(model.features_, rows, strict=True)
             },
         }
         for rank in range(len(targets))
     ]
-    layout = layout_of(model)
+    layout = model.parts().layout()
     result = {
-        "target": layout["columns"][layout["target"]],
+        "target": layout.columns[layout.target or 0],
         "prediction": why.predictions.tolist()[0],
     }
     if isinstance(model, AutoKNNClassifier):
-        result["share"] = float(model.predict_proba(Columns(values)).max())
+        result["share"] = float(model.predict_proba(columns).max())
     return {**result, "neighbors": neighbors, "tied": int(why.tied[0])}

@@ -13,13 +13,18 @@ import numpy as np
 import pyarrow as pa
 
 from nearkin.arrays import Array
+from nearkin.columns.numbers import NumberReader
+from nearkin.columns.table import Table, typed_table
 from nearkin.extras import require
-from nearkin.files.cells import NumberReader
-from nearkin.files.reading import typed_piece
-from nearkin.files.table import Table
-from nearkin.files.writing import Piece
+from nearkin.files.pieces import Piece
 from nearkin.search.collectors import Neighborhoods
-from nearkin.workflows.searching import SearchOptions, as_pairs, points_of, search_columns
+from nearkin.workflows.searching import (
+    SearchOptions,
+    as_pairs,
+    complete_numbers,
+    points_of,
+    search_columns,
+)
 
 _SAMPLED_PARTS, _SAMPLED_ROWS = 4, 5000  # from each, for choosing the columns
 
@@ -29,7 +34,7 @@ def _as_table(source: str, names: list[str], part: Any) -> Table:
     known = pa.Table.from_pandas(part, preserve_index=False)
     empty = pa.nulls(len(known), pa.float64())
     columns = [known[n].combine_chunks() if n in known.column_names else empty for n in names]
-    return typed_piece(source, names, columns, 0)
+    return typed_table(source, names, columns)
 
 
 def _read(path: Path) -> tuple[Any, Table]:
@@ -64,7 +69,8 @@ def _points(frame: Any, table: Table, positions: list[int], options: SearchOptio
         )(part)
         for number, part in enumerate(parts, 1)
     ]
-    return joined(points, (np.nan,) * len(parts), (len(positions),), float).compute_chunk_sizes()
+    width = complete_numbers(NumberReader(table), positions, None).shape[1]
+    return joined(points, (np.nan,) * len(parts), (width,), float).compute_chunk_sizes()
 
 
 def _ids(frame: Any, name: Any) -> Any:

@@ -7,19 +7,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nearkin.arrays import Array
 from nearkin.cluster.choosing import ClusterChoice, choose_clusters
 from nearkin.cluster.kmeans import KMeans
-from nearkin.files.cells import NumberReader
-from nearkin.files.reading import read_table
-from nearkin.files.table import ReadOptions, Table, counted
-from nearkin.files.writing import Piece, unused_name
-from nearkin.learn.auto.features import NUMBER, TEXT, Feature, encode
+from nearkin.columns.meanings import BOOLEAN, CATEGORY, DATE, DURATION, NUMBER, TEXT
+from nearkin.columns.notes import counted
+from nearkin.columns.numbers import NumberReader
+from nearkin.columns.showing import shown
+from nearkin.columns.table import Table
+from nearkin.files.options import ReadOptions
+from nearkin.files.pieces import Piece, passed_columns, passed_names
+from nearkin.files.reading import data_rows, read_whole
+from nearkin.learn.auto.features import Feature, encode
 from nearkin.learn.auto.geometry import Geometry
-from nearkin.workflows.asking import shown
+from nearkin.workflows.blanks import training_blank_notices
 from nearkin.workflows.datasets import describe_columns
-from nearkin.workflows.roles import DATE, Features, RoleOptions, read_features
+from nearkin.workflows.roles import Features, RoleOptions, read_features
+from nearkin.workflows.wording import advised
 
 _MAX_CHOOSING_ROWS = 50_000
 _RUNS = 5
@@ -27,6 +33,8 @@ _RUNS = 5
 
 @dataclass(frozen=True)
 class Clusters:
+    whole: Table  # with the empty rows and totals, which get no cluster
+    row_numbers: Array
     table: Table
     features: Features
     scale: str
@@ -36,9 +44,11 @@ class Clusters:
     choice: ClusterChoice | None
     notices: list[str]
 
-    def rows(self) -> tuple[list[str], list[Piece]]:
-        names = [*self.table.names, unused_name("cluster", self.table.names)]
-        return names, [[*(self.table.originals or self.table.columns), self.labels]]
+    def rows(self) -> tuple[list[Any], list[Piece]]:
+        labels = np.full(len(self.whole), -1)
+        labels[self.row_numbers] = self.labels
+        piece = [*passed_columns(self.whole), pa.array(labels, mask=labels < 0)]
+        return passed_names(self.whole, ["cluster"]), [piece]
 
     def _centre(self, members: Array) -> dict[str, Any]:
         centre: dict[str, Any] = {}
@@ -46,10 +56,10 @@ class Clusters:
             role = self.features.roles[position]
             name = self.table.name(position)
             values = column[members]
-            if role in (NUMBER, DATE):
+            if role in (NUMBER, BOOLEAN, DATE, DURATION):
                 mean = None if np.isnan(values).all() else float(np.nanmean(values))
-                centre[name] = shown(mean, is_date=True) if role == DATE else mean
-            elif role != TEXT:
+                centre[name] = shown(mean, role) if role in (DATE, DURATION) else mean
+            elif role == CATEGORY:
                 commonest = Counter(filter(None, values)).most_common(1)
                 centre[name] = (
                     f"{commonest[0][0]} ({commonest[0][1] / len(values):.0%})"
@@ -84,24 +94,21 @@ class Clusters:
 
 def _points(table: Table, features: Features, scale: str) -> tuple[Array, list[str]]:
     used = [
-        (Feature.fit(table.name(position), NUMBER if role == DATE else role, column), column)
-        for position, column in zip(features.positions, features.columns, strict=True)
-        if (role := features.roles[position]) != TEXT
+        (Feature.fit(table.name(position), meaning, column), column)
+        for position, meaning, column in zip(
+            features.positions, features.columns.meanings, features.columns, strict=True
+        )
+        if meaning.role != TEXT
     ]
     if not used:
         raise ValueError(f"{table.source} has only free text; clusters need numbers or categories")
     encoded = encode([feature for feature, _ in used], [column for _, column in used])
-    numbers = [np.isnan(column) for feature, column in used if feature.role == NUMBER]
     notices = [
         f"left out {table.name(p)!r}: it is free text"
         for p, role in enumerate(features.roles)
         if role == TEXT
     ]
-    if incomplete := int(np.any(numbers, axis=0).sum()):
-        notices.append(
-            f"{counted(incomplete, 'row')} had missing numbers, which count as their "
-            "column's median"
-        )
+    notices += training_blank_notices(features.columns)
     return Geometry.fit(scale, "euclidean", encoded).dense(encoded), notices
 
 
@@ -114,8 +121,8 @@ def cluster(
     seed: int,
     show: Callable[[str], None],
 ) -> Clusters:
-    table = read_table(path, reading)
-    features = read_features(NumberReader(table, reading.decimal), roles)
+    table, numbers = data_rows(whole := read_whole(path, reading))
+    features = read_features(NumberReader(table, reading.decimal), roles, reading.day_first)
     (points, notices), choice = _points(table, features, scale), None
     if (k or 1) > len(table):
         raise ValueError(f"--k is {k}, but {table.source} has only {counted(len(table), 'row')}")
@@ -136,6 +143,8 @@ def cluster(
     by_size = np.argsort(-np.bincount(model.labels_, minlength=model.n_clusters), kind="stable")
     labels, centres = np.argsort(by_size)[model.labels_], model.cluster_centers_[by_size]
     return Clusters(
+        whole,
+        numbers,
         table,
         features,
         scale,
@@ -143,5 +152,5 @@ def cluster(
         labels,
         centres,
         choice,
-        [*table.notices, *features.notices, *notices],
+        [*map(advised, table.notices), *features.notices, *notices],
     )

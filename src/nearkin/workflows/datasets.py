@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.files.cells import NumberReader, as_strings
+from nearkin.columns.cells import Distinct
+from nearkin.columns.matching import TableLayout
+from nearkin.columns.notes import counted
+from nearkin.columns.numbers import NumberReader
+from nearkin.columns.table import Table
+from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
-from nearkin.files.table import ReadOptions, Table, counted
-from nearkin.learn.auto.features import NUMBER
-from nearkin.workflows.roles import DATE, Features, RoleOptions, read_features
+from nearkin.workflows.blanks import training_blank_notices
+from nearkin.workflows.roles import Features, RoleOptions, read_features
 from nearkin.workflows.targets import CLASSIFICATION, find_target, read_target
+from nearkin.workflows.wording import advised
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,6 @@ class Dataset:
     task: str
     y: Array
     notices: list[str]
-    decimal: str | None
-    units: list[str | None]  # of each feature
 
     @property
     def has_classes(self) -> bool:
@@ -53,25 +56,15 @@ class Dataset:
             "columns": describe_columns(self.table, self.features),
         }
 
-    def layout(self) -> dict[str, Any]:
-        """What a model needs to find its columns in another file."""
-        return {
-            "columns": [self.table.name(position) for position in range(len(self.table.names))],
-            "has_names": self.table.has_names,
-            "target": self.target,
-            "decimal": self.decimal,
-            "units": self.units,
-            "features": self.features.positions,
-            "dates": [
-                position for position, role in enumerate(self.features.roles) if role == DATE
-            ],
-        }
+    def layout(self) -> TableLayout:
+        names = list(map(self.table.name, range(len(self.table.names))))
+        return TableLayout(names, self.table.has_names, self.target, self.features.positions)
 
 
 def _left_out(table: Table, position: int, is_known: Array, task: str) -> str:
     cells = table.columns[position].filter(~is_known)
     notice = f"left out {counted(len(cells), 'row')} with no {table.name(position)!r}"
-    words = as_strings(cells, ("",)).drop_null().to_pylist()
+    words = list(filter(None, Distinct.of(cells).texts.to_pylist()))
     if words and task == CLASSIFICATION:
         return f"{notice}. If {words[0]!r} is a class, add --labels {words[0]}={words[0]}"
     return notice
@@ -80,13 +73,14 @@ def _left_out(table: Table, position: int, is_known: Array, task: str) -> str:
 def load_dataset(
     path: Path, reading: ReadOptions, roles: RoleOptions, target: TargetOptions
 ) -> Dataset:
-    table = read_table(path, reading)
-    position, reader = find_target(table, target.column), NumberReader(table, reading.decimal)
-    is_category = position in table.find_all(roles.categorical)
-    task, y, is_known = read_target(
-        reader, position, target.task or (CLASSIFICATION if is_category else None), target.labels
+    table, numbers = read_table(path, reading)
+    reader = NumberReader(table, reading.decimal)
+    position = find_target(reader, target.column)
+    task = target.task or (
+        CLASSIFICATION if position in table.find_all(roles.categorical) else None
     )
-    kept, notices = np.flatnonzero(is_known), list(table.notices)
+    task, y, is_known, notes = read_target(reader, position, task, target.labels)
+    kept, notices = np.flatnonzero(is_known), list(map(advised, [*table.notices, *notes]))
     if len(kept) < 2:
         raise ValueError(
             f"{table.source}: {table.name(position)!r} has a value in "
@@ -96,18 +90,8 @@ def load_dataset(
         notices.append(_left_out(table, position, is_known, task))
         table, y = table.take(kept), y[kept]
         reader = reader.moved_to(table)
-    features = read_features(reader, roles, position)
+    features = read_features(reader, roles, reading.day_first, position)
     if task == CLASSIFICATION and max(map(len, set(y))) <= 16:
         y = y.astype(str)  # sorts much faster than objects do
-    units = [reader.unit(p) if features.roles[p] == NUMBER else None for p in features.positions]
-    return Dataset(
-        table,
-        kept,
-        features,
-        position,
-        task,
-        y,
-        notices + features.notices,
-        reader.decimal or reader.table_mark(),
-        units,
-    )
+    notices += features.notices + training_blank_notices(features.columns)
+    return Dataset(table, numbers[kept], features, position, task, y, notices)

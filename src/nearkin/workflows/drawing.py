@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.files.cells import NumberReader
+from nearkin.columns.numbers import NumberReader
+from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.safe_output import replacing
-from nearkin.files.table import ReadOptions
 from nearkin.textbook.tree import Search, TextbookKDTree, point_text
 from nearkin.workflows.searching import SearchOptions, complete_numbers, search_columns
 
@@ -37,17 +37,19 @@ def typed_points(text: str, option: str) -> Array:
 
 def table_points(path: Path | None, reading: ReadOptions, columns: str | None) -> Array:
     assert path is not None
-    reader = NumberReader(table := read_table(path, reading), reading.decimal)
+    table, _ = read_table(path, reading)
+    reader = NumberReader(table, reading.decimal)
     positions = [0, 1]
     if columns or len(table.names) != 2:
         options = SearchOptions(1, columns=[columns] if columns else [])
         positions, _ = search_columns(reader, options)
-    if len(positions) != 2:
+    points = complete_numbers(reader, positions, "a point needs both")
+    if points.shape[1] != 2:
         raise ValueError(
-            f"a drawing needs 2 columns of numbers, not {len(positions)}; choose them with "
+            f"a drawing needs 2 columns of numbers, not {points.shape[1]}; choose them with "
             "--columns X,Y"
         )
-    return complete_numbers(reader, positions, "a point needs both")
+    return points
 
 
 def draw(

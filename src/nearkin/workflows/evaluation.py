@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.files.table import counted
+from nearkin.columns.meanings import CATEGORY, TEXT
+from nearkin.columns.notes import counted
 from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
-from nearkin.learn.auto.features import CATEGORY, TEXT
 from nearkin.workflows.datasets import Dataset
 from nearkin.workflows.targets import natural_order
 
@@ -90,9 +90,8 @@ def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> Aut
 def train(dataset: Dataset, options: ModelOptions) -> AutoKNN:
     """A model of all the rows, which knows the file's layout and its row numbers."""
     model = fit(dataset, options)
-    model.table_ = dataset.layout()
-    model.sample_indices_ = dataset.row_numbers[model.sample_indices_]
-    return model
+    rows = dataset.row_numbers[model.sample_indices_]
+    return model.restore(replace(model.parts(), rows=rows, table=dataset.layout()))
 
 
 def tested_parts(dataset: Dataset, split: SplitOptions) -> list[Array]:

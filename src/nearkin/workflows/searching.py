@@ -3,24 +3,26 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nearkin.arrays import Array
-from nearkin.files.cells import NumberReader
+from nearkin.columns.matching import TableLayout
+from nearkin.columns.meanings import CATEGORY, NUMBER, VECTOR, decide
+from nearkin.columns.numbers import NumberReader
+from nearkin.columns.table import Table
+from nearkin.columns.units import Earlier, UnitMatcher
+from nearkin.columns.vectors import read_vectors, vector_size
+from nearkin.files.options import ReadOptions
+from nearkin.files.pieces import Passed, Piece, passed_columns
 from nearkin.files.reading import read_table
-from nearkin.files.table import ReadOptions, Table
-from nearkin.files.writing import Piece
 from nearkin.learn.auto.scaling import Scaling
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import Index
 from nearkin.search.threads import blocks
-from nearkin.workflows.matching import expecting, match_columns
-from nearkin.workflows.roles import numbers_rows
-from nearkin.workflows.units import Earlier, UnitMatcher
+from nearkin.workflows.ids import header_name, is_named_id, number_id
+from nearkin.workflows.wording import advised
 
 NAMES = ["query", "rank", "neighbor", "distance"]
 EARTH_RADIUS_KM = 6371.0088  # the mean radius
@@ -64,14 +66,22 @@ class SearchOptions:
         return "haversine" if self.latlon else self.metric or "euclidean"
 
 
-def complete_numbers(reader: NumberReader, positions: list[int], advice: str) -> Array:
-    values = np.column_stack([reader.read(position) for position in positions])
-    if np.isnan(values).any():
-        row, column = np.argwhere(np.isnan(values))[0]
+def _values(reader: NumberReader, position: int) -> Array:
+    """A column as (rows, 1) numbers or, if it holds vectors, as their numbers."""
+    size = reader.plain(position) is None and vector_size(reader.table.columns[position])
+    return read_vectors(reader.table, position, size) if size else reader.read(position)[:, None]
+
+
+def complete_numbers(reader: NumberReader, positions: list[int], advice: str | None) -> Array:
+    """The columns side by side. Without ``advice`` for missing values, those are allowed."""
+    parts = [_values(reader, position) for position in positions]
+    is_missing = np.column_stack([np.isnan(part).any(axis=1) for part in parts])
+    if advice and is_missing.any():
+        row, column = np.argwhere(is_missing)[0]
         raise ValueError(
             f"{reader.table.where(row, positions[column])}: the value is missing; {advice}"
         )
-    return values
+    return np.hstack(parts)
 
 
 def search_columns(reader: NumberReader, options: SearchOptions) -> tuple[list[int], list[str]]:
@@ -86,15 +96,23 @@ def search_columns(reader: NumberReader, options: SearchOptions) -> tuple[list[i
         for position in range(len(table.names))
         if not options.id or position != table.find(options.id)
     ]
-    numeric = [position for position in others if reader.is_numeric(position)]
+    decided = {
+        p: decide(reader, p, remedy="columns")
+        for p in others
+        if not is_named_id(header_name(table, p))
+    }
+    for position, column in decided.items():
+        if column.meaning.kind == CATEGORY and reader.plain(position) is not None:
+            reader.read(position, "columns")  # refuses integers that are too long to measure
+    numeric = [p for p, column in decided.items() if column.meaning.kind in (NUMBER, VECTOR)]
     if not numeric:
         raise ValueError(f"{table.source} has no column of numbers to search")
     # A constant column stays, since the queries may differ in it.
-    values = {position: reader.read(position) for position in numeric}
     used = [
         p
         for p in numeric
-        if not np.isnan(values[p]).all() and not numbers_rows(table, p, values[p])
+        if not np.isnan(values := decided[p].values).all()
+        and (values.ndim > 1 or not number_id(reader, p, values))
     ] or numeric
     left = ", ".join(repr(table.name(position)) for position in others if position not in used)
     notice = f"left out {left}: not numbers, or row numbers or ids; --columns chooses"
@@ -103,7 +121,7 @@ def search_columns(reader: NumberReader, options: SearchOptions) -> tuple[list[i
 
 def points_of(reader: NumberReader, positions: list[int], options: SearchOptions) -> Array:
     if options.metric == "nan_euclidean":
-        return np.column_stack([reader.read(position) for position in positions])
+        return complete_numbers(reader, positions, None)
     values = complete_numbers(reader, positions, "fill it in, or choose other --columns")
     if not options.latlon:
         return values
@@ -116,10 +134,25 @@ def points_of(reader: NumberReader, positions: list[int], options: SearchOptions
     return np.radians(values)
 
 
-def _ids(table: Table, position: int | None) -> Any:
-    if position is None:
-        return pa.array(np.arange(len(table)))
-    return pc.utf8_trim_whitespace(table.columns[position].cast(pa.large_string()))
+def _ids(table: Table, numbers: Array, position: int | None) -> Passed:
+    return Passed(pa.array(numbers), True) if position is None else passed_columns(table)[position]
+
+
+def _scaling(name: str, rows: Array, widths: list[int]) -> Callable[[Array], Array]:
+    """Each column on one scale, with all the numbers of a vector together."""
+    complete, ends = rows[~np.isnan(rows).any(axis=1)], np.cumsum(widths)[:-1]
+    parts = np.hsplit(complete, ends)
+    centres = [part.mean(axis=0) * (part.shape[1] > 1) for part in parts]
+    fitted = [
+        Scaling.fit(name if part.shape[1] == 1 else "zscore", (part - centre).reshape(-1, 1))
+        for part, centre in zip(parts, centres, strict=True)
+    ]
+    return lambda values: np.hstack(
+        [
+            scaling((part - centre).reshape(-1, 1)).reshape(part.shape)
+            for scaling, part, centre in zip(fitted, np.hsplit(values, ends), centres, strict=True)
+        ]
+    )
 
 
 def as_pairs(found: Neighborhoods, unit: float) -> tuple[Array, Array, Array, Array]:
@@ -139,19 +172,19 @@ class Search:
     def __init__(
         self, base: Path, queries: Path | None, reading: ReadOptions, options: SearchOptions
     ) -> None:
-        table, self._options, self._is_own = read_table(base, reading), options, queries is None
+        table, numbers = read_table(base, reading)
+        self._options, self._is_own = options, queries is None
         reader = NumberReader(table, reading.decimal)
         positions, notices = search_columns(reader, options)
         id_position = table.find(options.id) if options.id else None
         rows = self._queries = points_of(reader, positions, options)
-        self._ids = self._query_ids = _ids(table, id_position)
-        self.notices = [*table.notices, *notices]
+        self._ids = self._query_ids = _ids(table, numbers, id_position)
+        self.notices = [*map(advised, table.notices), *notices]
+        self._widths = [_values(reader, position).shape[1] for position in positions]
         if queries is not None:
             self._read_queries(reader, positions, id_position, queries, reading)
         if options.scale != "none":
-            scaling: Callable[[Array], Array] = Scaling.fit(
-                options.scale, rows[~np.isnan(rows).any(axis=1)]
-            )
+            scaling = _scaling(options.scale, rows, self._widths)
             rows, self._queries = scaling(rows), scaling(self._queries)
         if (options.k or 0) > len(rows) - self._is_own:
             raise ValueError(
@@ -170,30 +203,34 @@ class Search:
         reading: ReadOptions,
     ) -> None:
         base, rows = base_reader.table, self._queries
-        names = [base.name(position) for position in positions]
-        layout = {
-            "columns": base.names,
-            "has_names": base.has_names,
-            "target": None,
-            "features": positions,
-        }
-        table = read_table(path, replace(expecting(reading, layout, names), sheet=None, names=None))
+        layout = TableLayout(
+            list(map(base.name, range(len(base.names)))), base.has_names, None, positions
+        )
+        table, numbers = read_table(
+            path, replace(reading.expecting(layout), sheet=None, names=None)
+        )
         reader = NumberReader(table, reading.decimal, base_reader.table_mark())
-        matched = match_columns(table, layout, names)
+        matched = layout.match(table)
         self._queries = points_of(reader, matched, self._options)
-        ranges = np.fmin.reduce(rows), np.fmax.reduce(rows)
-        for position, own, column, *ends in zip(
-            positions, matched, self._queries.T, *ranges, strict=True
+        if (width := self._queries.shape[1]) != rows.shape[1]:
+            raise ValueError(
+                f"{table.source} has {width} numbers in a row, and {base.source} {rows.shape[1]}"
+            )
+        starts = np.cumsum([0, *self._widths])
+        for position, own, start, size in zip(
+            positions, matched, starts, self._widths, strict=False
         ):
-            units = UnitMatcher(Earlier(base_reader.unit(position), *ends))
-            column[:] = units.read(reader, own, column)
-            self.notices += filter(None, [units.notice])
+            if size == 1 and (base_reader.unit(position) or reader.unit(own)):
+                ends = np.fmin.reduce(rows[:, start]), np.fmax.reduce(rows[:, start])
+                units = UnitMatcher(Earlier(base_reader.unit(position), *ends))
+                self._queries[:, start] = units.read(reader, own, self._queries[:, start])
+                self.notices += filter(None, [units.notice])
         if id_position is not None and table.has_names and base.has_names:
             id_position = table.named(base.name(id_position))
         elif len(table.names) != len(base.names):
             id_position = None
-        self._query_ids = _ids(table, id_position)
-        self.notices += table.notices
+        self._query_ids = _ids(table, numbers, id_position)
+        self.notices += map(advised, table.notices)
 
     def _find(self, queries: Array) -> Iterator[tuple[int, Neighborhoods]]:
         """Answers for stretches of the queries, each with its start."""
@@ -221,13 +258,9 @@ class Search:
                 is_kept &= True if radius is None else distances <= radius
                 owners, rows, distances = owners[is_kept], rows[is_kept], distances[is_kept]
                 ranks = np.arange(len(owners)) - np.searchsorted(owners, owners) + 1
-                piece = [
-                    self._query_ids.take(owners),
-                    pa.array(ranks),
-                    self._ids.take(rows),
-                    pa.array(distances),
-                ]
-                yield (
-                    [column.filter(ranks <= k) for column in piece] if k and self._is_own else piece
-                )
+                if k and self._is_own:
+                    owners, ranks, rows, distances = (
+                        part[ranks <= k] for part in (owners, ranks, rows, distances)
+                    )
+                yield [self._query_ids.take(owners), ranks, self._ids.take(rows), distances]
             self.done = block.stop

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from nearkin.columns.notes import Note, Remedy
+
 _LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
 _MAX_NAMED, _MAX_SIDE_BY_SIDE = 20, 12
 
@@ -53,3 +55,23 @@ def cluster_tables(summary: dict[str, Any]) -> tuple[list[Any], list[Any]]:
     rows = [["cluster", "rows", *clusters[0]["center"]], *centres]
     centre_table = list(zip(*rows, strict=True)) if len(clusters) <= _MAX_SIDE_BY_SIDE else rows
     return [list(scores), *zip(*cells, strict=True)], centre_table
+
+
+_REMEDIES: dict[Remedy, str] = {
+    "categorical": ". If the column holds categories, add --categorical {}",
+    "classes": ". If the column holds classes, add --task classification",
+    "columns": ". To search without this column, name the others with --columns",
+    "day_first": "; say which comes first with --day-first or --month-first",
+    "decimal": "; say which with --decimal , or --decimal .",
+    "encoding": ". Name its encoding; Excel's are usually --encoding gb18030 (Chinese), "
+    "--encoding cp1252 (Western) or --encoding utf-16",
+    "folder": "; only `search --scheduler` reads folders of Parquet",
+    "names": ". It has no header: use a number, or give --names",
+    "no_header": "; if that line is data, add --no-header",
+    "sheet": "; --sheet chooses another",
+}
+
+
+def advised(note: Note) -> str:
+    """A note, with the flag that changes what it tells of."""
+    return note.text + (_REMEDIES[note.remedy].format(note.value) if note.remedy else "")

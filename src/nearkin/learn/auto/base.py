@@ -10,14 +10,16 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from nearkin.arrays import Array, Matrix
+from nearkin.columns.matching import TableLayout
+from nearkin.columns.meanings import TEXT, Columns
 from nearkin.estimating import Estimator, check_fitted
 from nearkin.learn import vote
 from nearkin.learn.auto import features
-from nearkin.learn.auto.columns import Columns, read_columns
-from nearkin.learn.auto.features import TEXT, Encoded, Feature
+from nearkin.learn.auto.features import FLAG, Encoded, Feature
 from nearkin.learn.auto.geometry import Geometry
-from nearkin.learn.auto.inputs import column_roles, complete_target, refuse_names
+from nearkin.learn.auto.inputs import complete_target, feature_names, new_columns, training_columns
 from nearkin.learn.auto.judging import Judge, Vote, smoothed
+from nearkin.learn.auto.parts import Parts
 from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.ties import Rings, TiedIndex, row_hashes
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
@@ -44,7 +46,7 @@ AMOUNT_SCORINGS = (
 _VOTES_AT_ONCE = 1 << 21
 
 
-class _Parts(NamedTuple):
+class _Neighbors(NamedTuple):
     predictions: Array
     indices: Array  # rows of the training data
     distances: Array  # after scaling and weighting
@@ -52,7 +54,7 @@ class _Parts(NamedTuple):
     targets: Array
 
 
-class Explanation(_Parts):
+class Explanation(_Neighbors):
     """The neighbours behind each prediction. All but the first are shaped (queries, k).
 
     Where more rows tie with the k-th than there are places left, they all vote, and an even sample
@@ -64,7 +66,9 @@ class Explanation(_Parts):
 
 def _neutral_order(encoded: Encoded, targets: Array, seed: int) -> Array:
     """A shuffle of the rows that does not depend on the order in which they came."""
-    hashes = row_hashes(np.column_stack([encoded.numbers, targets, encoded.flags]))
+    hashes = row_hashes(
+        np.column_stack([encoded.numbers, targets, encoded.flags / FLAG, *encoded.vectors])
+    )
     if encoded.words is not None:
         hashes += 3 * row_hashes(encoded.words)
     return np.argsort(hashes)[np.random.default_rng(seed).permutation(len(hashes))]
@@ -72,7 +76,9 @@ def _neutral_order(encoded: Encoded, targets: Array, seed: int) -> Array:
 
 class AutoKNN(Estimator):
     _own_scorings: tuple[str | None, ...] = AMOUNT_SCORINGS
-    table_: dict[str, Any]  # for a model trained from a file, that file's layout
+    table_: (
+        TableLayout  # of the training table, for a model that was trained by a command or loaded
+    )
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
         "scale": [StrOptions(set(SCALES)), None],
@@ -135,7 +141,8 @@ class AutoKNN(Estimator):
             if self.scoring in CLASS_SCORINGS + AMOUNT_SCORINGS:
                 raise ValueError(f"scoring={self.scoring!r} is not for {type(self).__name__}")
         y = complete_target(y, type(self).__name__)
-        columns, y = read_columns(X), self._check_target(y)
+        columns, notes = training_columns(X, self.categorical, self.text)
+        y = self._check_target(y)
         if len(y) != len(columns[0]):
             raise ValueError(
                 "Found input variables with inconsistent numbers of samples: "
@@ -145,10 +152,8 @@ class AutoKNN(Estimator):
             raise ValueError(
                 f"n_neighbors is {self.n_neighbors}, but there are only n_samples={len(y)} rows"
             )
-        names = columns.names or [f"x{index}" for index in range(len(columns))]
-        roles = column_roles(columns, names, self.categorical, self.text)
-        columns = features.conform(columns, names, roles)
-        fitted = [Feature.fit(*column) for column in zip(names, roles, columns, strict=True)]
+        described = zip(feature_names(columns), columns.meanings, columns, strict=True)
+        fitted = [Feature.fit(*column) for column in described]
         encoded = features.encode(fitted, columns)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         order = _neutral_order(encoded, self._voters(y).targets, seed)
@@ -158,7 +163,9 @@ class AutoKNN(Estimator):
             kept, columns, points = thinned, columns.take(thinned), points[thinned]
             # Condensing keeps what 1-NN needs; a larger k would outvote it.
             settings["n_neighbors"] = min(self.n_neighbors or 1, len(kept))
-        return self._assemble(fitted, geometry, settings, columns, y[kept], kept, points)
+        self.restore(Parts(fitted, geometry, settings, columns, y[kept], kept), points)
+        self.notes_ = notes
+        return self
 
     def _tune(self, encoded: Encoded, y: Array, seed: int) -> tuple[Geometry, dict[str, Any]]:
         metric = ALIASES.get(self.metric or "", self.metric)
@@ -218,26 +225,30 @@ class AutoKNN(Estimator):
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every choice")
         return -np.nan_to_num(scores, nan=-1e300)
 
-    def _assemble(
-        self,
-        fitted: list[Feature],
-        geometry: Geometry,
-        settings: dict[str, Any],
-        columns: Columns,
-        y: Array,
-        kept: Array,
-        points: Matrix = None,
-    ) -> Self:
-        """Become the model that these plain parts describe."""
+    def parts(self) -> Parts:
+        """What was learned, as a model file holds it."""
+        check_fitted(self, "_index")
+        return self._parts
+
+    def restore(self, parts: Parts, points: Matrix = None) -> Self:
+        """Become the model that these parts describe. ``points`` spares encoding its rows."""
+        fitted, geometry, settings, columns = (
+            parts.features,
+            parts.geometry,
+            parts.vote,
+            parts.columns,
+        )
         if points is None:
             points = geometry.points(features.encode(fitted, columns))
-        self._targets = self._voters(y, settings.get("class_weight"))
+        self._targets = self._voters(parts.y, settings.get("class_weight"))
         self._index = TiedIndex(points, self._targets.targets, geometry.metric, self.n_jobs)
-        self.features_, self.geometry_, self.sample_indices_ = fitted, geometry, kept
-        self._settings, self._columns, self._y = settings, columns, y
+        self.features_, self.geometry_, self.sample_indices_ = fitted, geometry, parts.rows
+        self._parts, self.notes_ = parts, []
         self.n_features_in_ = len(fitted)
         for stale in ("feature_names_in_", "table_"):
             self.__dict__.pop(stale, None)
+        if parts.table is not None:
+            self.table_ = parts.table
         if columns.names is not None:
             self.feature_names_in_ = np.array(columns.names, object)
         self.n_neighbors_, self.weights_ = settings["n_neighbors"], settings["weights"]
@@ -256,7 +267,8 @@ class AutoKNN(Estimator):
         """How far each column of X moves a typical row, as shares that sum to 1."""
         check_fitted(self, "_index")
         encoded = features.encode(
-            self.features_, self._columns.take(slice(None, None, len(self._y) // 5000 + 1))
+            self.features_,
+            self._parts.columns.take(slice(None, None, len(self._parts.y) // 5000 + 1)),
         )
         owners, projection = features.encoded_owners(self.features_), self.geometry_.projection
         spreads = replace(self.geometry_, projection=None).dense(encoded).var(axis=0)[: len(owners)]
@@ -269,16 +281,7 @@ class AutoKNN(Estimator):
     def points(self, X: Any) -> Matrix:
         """Rows as the search sees them: encoded, scaled and weighted."""
         check_fitted(self, "_index")
-        columns, names = read_columns(X), [feature.name for feature in self.features_]
-        if columns.names is not None and self._columns.names is not None and columns.names != names:
-            refuse_names(columns.names, names)
-        if len(columns) != self.n_features_in_:
-            raise ValueError(
-                f"X has {len(columns)} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input"
-            )
-        columns = features.conform(columns, names, [feature.role for feature in self.features_])
-        return self.geometry_.points(features.encode(self.features_, columns))
+        return self.geometry_.points(features.encode(self.features_, new_columns(X, self)))
 
     def _rings(self, X: Any) -> Iterator[Rings]:
         points = self.points(X)
@@ -305,7 +308,7 @@ class AutoKNN(Estimator):
                     self.sample_indices_[rings.rows],
                     rings.distances,
                     self._targets.shares(rings, ballots),
-                    self._y[rings.rows],
+                    self._parts.y[rings.rows],
                     rings.sizes[rings.numbers[:, -1]],
                 )
             )
@@ -318,4 +321,4 @@ class AutoKNN(Estimator):
         """The values of the training rows that ``explain`` names, column by column."""
         if not np.isin(indices, self.sample_indices_).all():
             raise ValueError("indices must be among sample_indices_, the rows that the model kept")
-        return self._columns.take(np.searchsorted(self.sample_indices_, indices))
+        return self._parts.columns.take(np.searchsorted(self.sample_indices_, indices))

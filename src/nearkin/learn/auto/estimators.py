@@ -21,9 +21,9 @@ from nearkin.sklearn_internals import StrOptions
 class AutoKNNClassifier(ClassifierMixin, AutoKNN):
     """A kNN classifier that chooses its own scaling, feature weights, metric, vote and k.
 
-    It takes arrays or data frames with numbers, categories, free text, dates and missing values.
-    Each parameter left at None is chosen by leave-one-out on the training rows. All the rows
-    that tie with the k-th share its place in the vote, and a tied vote goes to the nearest row.
+    It takes arrays or data frames with numbers, categories, free text, dates, vectors and missing
+    values. Each parameter left at None is chosen by leave-one-out on the training rows. All the
+    rows that tie with the k-th share its place, and a tied vote goes to the nearest row.
 
     Parameters
     ----------
@@ -51,7 +51,9 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         All that was chosen. ``n_neighbors_``, ``scale_``, ``learn_``, ``metric_`` and ``weights_``
         give the parts.
     feature_weights_ : array of shape (n_features_in_,)
-    features_ : list, with each column's ``name`` and ``role``
+    features_ : list, with each column's ``name``, ``role`` and ``meaning``
+    notes_ : list of str
+        What was decided about the cells, such as two spellings that were read as one.
     sample_indices_ : the training rows that were kept
 
     Examples

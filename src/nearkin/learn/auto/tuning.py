@@ -70,7 +70,7 @@ class Tuner:
 
     @property
     def _width(self) -> int:
-        return self.encoded.numbers.shape[1] + self.encoded.flags.shape[1]
+        return self.encoded.width
 
     @property
     def _row_weights(self) -> Array:

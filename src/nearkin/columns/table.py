@@ -1,33 +1,23 @@
 """A table as it was typed, with enough of its origin to point at a cell."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nearkin.arrays import Array
+from nearkin.columns.notes import Note, Remedy, TableError
+from nearkin.columns.typed import as_cells
+from nearkin.forks import cached_property
+
 MAX_COLUMNS = 20_000
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    sep: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    names: list[str] | None = None  # for the columns, in order
-    expected_names: list[str] = field(default_factory=list)  # a row that has these is the header
-    expected_widths: tuple[int, ...] = ()  # of a file that is matched to another
+IN_MEMORY = "X"  # the source of an array or a data frame
 
 
 def name_key(name: str) -> str:
     return " ".join(name.split()).casefold()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def position_name(position: int) -> str:
@@ -39,13 +29,14 @@ class Table:
     source: str
     names: list[str]  # "" for an unnamed column of a table that has a header
     has_names: bool
-    columns: list[Any]  # Arrow arrays: strings, or whatever a typed format holds
+    columns: list[Any]  # Arrow arrays of text, of numbers, or of lists of numbers
     lines: Any  # each row's line in the file
-    notices: tuple[str, ...] = ()
+    notices: tuple[Note, ...] = ()
     line_word: str = "line"
     stores_numbers: bool = False  # which were then written with a point, and not by the user
     sep: str | None = None
-    originals: list[Any] | None = None  # a typed format's own columns, to be written back
+    # A typed format's own columns, to be written back: Arrow arrays, or objects of mixed types.
+    originals: list[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -55,20 +46,42 @@ class Table:
 
     def where(self, row: int, column: int) -> str:
         name = self.name(column)
+        if self.source == IN_MEMORY:
+            return f"X, row {row}, column {self.names[column] if self.has_names else column}"
         named = "" if name == position_name(column) else f" ({name})"
         return f"{self.source}, {self.line_word} {self.lines[row]}, {position_name(column)}{named}"
+
+    def refuse(
+        self, is_bad: Array, column: int, problem: str, remedy: Remedy | None = None
+    ) -> None:
+        """Name the first of these cells in an error, if there is any."""
+        if is_bad.any():
+            row = int(is_bad.argmax())
+            cell = str(self.columns[column][row].as_py())[:60]
+            raise TableError(
+                f"{self.where(row, column)}: {cell!r} {problem}", remedy, str(column + 1)
+            )
+
+    def original_type(self, column: int) -> Any:
+        """The Arrow type that the column came in."""
+        return getattr((self.originals or self.columns)[column], "type", pa.null())
 
     def take(self, rows: Any) -> "Table":
         columns = [column.take(rows) for column in self.columns]
         originals = self.originals and [column.take(rows) for column in self.originals]
         return replace(self, columns=columns, lines=self.lines[rows], originals=originals)
 
+    @cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for index in range(len(self.names)):
+            positions.setdefault(name_key(self.name(index)), []).append(index)
+        return positions
+
     def named(self, name: str) -> int | None:
         """The column with this name, in any letter case."""
-        exact = [index for index in range(len(self.names)) if self.name(index) == name]
-        loose = exact or [
-            i for i in range(len(self.names)) if name_key(self.name(i)) == name_key(name)
-        ]
+        alike = self._by_key.get(name_key(name), [])
+        loose = [index for index in alike if self.name(index) == name] or alike
         if len(loose) > 1:
             numbers = " and ".join(str(index + 1) for index in loose[:2])
             raise ValueError(
@@ -91,8 +104,7 @@ class Table:
                     f"{self.source} has no column {column}: they run from 1 to {len(self.names)}"
                 )
             return int(column) - 1
-        hint = "" if self.has_names else ". It has no header: use a number, or give --names"
-        raise ValueError(self.missing(column) + hint)
+        raise TableError(self.missing(column), None if self.has_names else "names")
 
     def find_all(self, columns: list[str]) -> list[int]:
         """Each entry is a column, or several with commas between them."""
@@ -104,13 +116,19 @@ class Table:
         return [self.find(part) for part in parts]
 
 
-def _joined(pieces: list[Any]) -> list[Any]:
-    return [pa.chunked_array(parts) for parts in zip(*pieces, strict=True)]
-
-
-def concatenate(pieces: list[Table]) -> Table:
-    first, chunked = pieces[0], _joined([piece.columns for piece in pieces])
-    columns = [column.combine_chunks() for column in chunked]
-    originals = first.originals and _joined([piece.originals for piece in pieces])
-    lines = np.concatenate([piece.lines for piece in pieces])
-    return replace(first, columns=columns, lines=lines, originals=originals)
+def typed_table(
+    source: str, names: list[str] | None, columns: list[Any], first_row: int = 0
+) -> Table:
+    """Arrow arrays of any types. ``first_row`` counts from 0."""
+    if not columns:
+        raise ValueError(f"{source} is empty")
+    return Table(
+        source,
+        names or list(map(position_name, range(len(columns)))),
+        has_names=bool(names),
+        columns=list(map(as_cells, columns)),
+        lines=first_row + 1 + np.arange(len(columns[0])),
+        line_word="row",
+        stores_numbers=True,
+        originals=columns,
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.files.cells import NumberReader
+from nearkin.columns.numbers import NumberReader
 
 _SAME = {"lbs": "lb", "USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "￥": "¥"}
 _SAME |= dict.fromkeys(("RMB", "CNY", "元"), "¥")
@@ -33,7 +33,7 @@ class UnitMatcher:
 
     def read(self, reader: NumberReader, position: int, values: Array) -> Array:
         unit, before, is_known = reader.unit(position), self._earlier.unit, ~np.isnan(values)
-        if not is_known.any():
+        if unit == before or not is_known.any():
             return values
         table, row = reader.table, int(is_known.argmax())
         cell = f"{table.where(row, position)}: {table.columns[position][row].as_py()!r}"
