@@ -51,7 +51,7 @@ def test_the_dating_table(cli, data_folder, scale, errors):
         "--no-shuffle",
     ]
     output = cli("evaluate", *arguments)[1]
-    assert output.splitlines()[0] == "Target: column 4 (classification)"
+    assert "Target: column 4 (classification)" in output
     assert f"{errors} errors of 100" in output
 
 
@@ -174,7 +174,7 @@ def test_users_text_stays_text(cli):
     output = cli("evaluate", "table.csv", "--plain")[1]
     assert "\\x1b[31m[red]" in output
     cli("train", "table.csv", "--plain", "--k", 1, "-o", "model")
-    cli("predict", "model", "table.csv", "-o", "out.xlsx")
+    cli("predict", "model", "table.csv", "--with-self", "-o", "out.xlsx")
     book = CalamineWorkbook.from_path("out.xlsx")
     rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     assert [rows[row][2] for row in (1, 9, 13)] == ["=1+1", "007", "<r>x</r>"]

@@ -205,6 +205,12 @@ def test_no_cell_loses_its_meaning(cli, content):
     assert nearkin.AutoKNNClassifier().fit(X, y).score(X, y) == 1
 
 
+@pytest.mark.parametrize("slip", ["Cafe\u0301", "Ｃａｆé", "Café.", "CAFÉ"])
+def test_other_slips(cli, slip):
+    table = text("t.csv", "x,kind\n" + "1.5,Café\n7.5,Bar\n" * 10 + f"1.5,{slip}\n")
+    assert evaluated(cli, table, "--cv", 3, "--plain")["classes"] == ["Bar", "Café"]
+
+
 @pytest.mark.parametrize("options", [[], ["--labels", "Tx=TX"]])
 def test_a_slip_in_a_label_is_mended(cli, options):
     table = text("t.csv", "x,state\n" + "1.5,TX\n7.5,CA\n" * 10 + "1.5,Tx\n")

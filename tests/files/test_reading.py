@@ -276,7 +276,7 @@ PUBLIC = {
         344,
         17,
         "classification",
-        {3: "constant", 5: "constant", 6: "id", 8: "date"}
+        {3: "constant", 5: "constant", 6: "group", 8: "date"}
         | dict.fromkeys([0, 4, 7, 13, 16], "category"),
     ),
 }

@@ -72,7 +72,7 @@ def main() -> None:
     _prepare_to_stop()
     try:
         try:
-            app(prog_name="nearkin")
+            app(predict.with_explain_count(sys.argv[1:]), prog_name="nearkin")
         finally:
             _flush_output()
     except BrokenPipeError:

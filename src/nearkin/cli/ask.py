@@ -26,9 +26,12 @@ def _prompt(question: Any, decimal: str | None) -> Any:
                 "value per line"
             )
         try:
-            return question.parse(line.removeprefix("\ufeff").strip(), decimal)
+            column = question.parse(line.removeprefix("\ufeff").strip(), decimal)
         except ValueError as error:
             printing.notice(f"{error}. Try again.")
+        else:
+            printing.notice(*filter(None, [question.doubt(column)]))
+            return column
 
 
 def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False) -> None:
@@ -52,10 +55,10 @@ def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False
         else printing.number(result["prediction"])
     )
     printing.say(f"Prediction: {prediction}")
-    names = list(neighbors[0]["values"])[:_MAX_SHOWN_COLUMNS]
+    names = result["columns"][:_MAX_SHOWN_COLUMNS]
     rows = [
         [
-            one["row"],
+            one.get("id", one["row"]),
             one["target"],
             one["distance"],
             f"{one['share']:.0%}",
@@ -67,4 +70,15 @@ def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False
     voters = len(neighbors) - last + result["tied"]
     ties = f" ({result['tied']:,} tied, and shared the last places)" * (voters > len(neighbors))
     printing.say(f"The nearest {len(rows)} of the {voters:,} neighbours that voted{ties}:")
-    printing.show_table([["row", result["target"], "distance", "share", *names], *rows])
+    printing.show_table(
+        [
+            [
+                "id" if "id" in neighbors[0] else "row",
+                result["target"],
+                "distance",
+                "share",
+                *names,
+            ],
+            *rows,
+        ]
+    )

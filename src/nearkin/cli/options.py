@@ -15,8 +15,9 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from nearkin.files.options import ReadOptions
     from nearkin.workflows.datasets import TargetOptions
-    from nearkin.workflows.evaluation import ModelOptions, SplitOptions
+    from nearkin.workflows.evaluation import ModelOptions
     from nearkin.workflows.roles import RoleOptions
+    from nearkin.workflows.training import Task
 
 Scale = Literal["none", "minmax", "zscore", "log", "arctan", "quantile"]
 TableArgument = Annotated[
@@ -40,7 +41,10 @@ RowsOutput = Annotated[
     ),
 ]
 Listing = Annotated[
-    Path | None, Option(metavar="OUT", help="List predicted and actual for each tested row.")
+    Path | None,
+    Option(
+        metavar="OUT", help="List each tested row: its id, predicted, actual and probabilities."
+    ),
 ]
 Report = Annotated[
     Path | None, Option(metavar="OUT.html", help="Write a page with the scores and figures.")
@@ -195,9 +199,24 @@ class Learning:
         float | None, Option(metavar="SHARE", help="The share of rows to test, such as 0.2.")
     ] = None
     cv: Annotated[int | None, Option(min=2, metavar="N", help="Test every row, in N folds.")] = None
-    no_shuffle: Annotated[
-        bool, Option("--no-shuffle", help="Test the first rows, not a stratified sample.")
-    ] = False
+    group: Annotated[
+        str | None,
+        Option(metavar="COL", help="Test on new values of this column, such as new people."),
+    ] = None
+    time: Annotated[
+        str | None, Option(metavar="COL", help="Test on the latest rows by this column.")
+    ] = None
+    test: Annotated[Path | None, Option(metavar="TABLE", help="Test on another table's rows.")] = (
+        None
+    )
+    shuffle: Annotated[
+        bool | None,
+        Option(
+            "--shuffle/--no-shuffle",
+            help="Test a random sample, or the first rows. Default: what suits the table.",
+            show_default=False,
+        ),
+    ] = None
     seed: Seed = 0
 
     def target_options(self) -> "TargetOptions":
@@ -229,13 +248,18 @@ class Learning:
             self.seed,
         )
 
-    def split_options(self) -> "SplitOptions":
-        from nearkin.workflows.evaluation import SplitOptions
+    def as_task(self, table: Path, roles: Roles, reading: Reading) -> "Task":
+        from nearkin.workflows.splits import SplitOptions
+        from nearkin.workflows.training import Task
 
-        if self.holdout is not None and self.cv:
-            raise ValueError("give --holdout or --cv, not both")
-        if self.holdout is not None and not 0 < self.holdout < 1:
-            raise ValueError(
-                f"--holdout is a share between 0 and 1, such as 0.2, not {self.holdout:g}"
-            )
-        return SplitOptions(self.holdout, self.cv, not self.no_shuffle, self.seed)
+        split = SplitOptions(
+            self.holdout, self.cv, self.shuffle, self.seed, self.group, self.time, self.test
+        )
+        return Task(
+            table,
+            reading.options(),
+            roles.options(),
+            self.target_options(),
+            self.model_options(),
+            split,
+        )

@@ -6,6 +6,16 @@ from nearkin.cli import printing
 from nearkin.cli.options import ModelArgument, Reading, RowsOutput, TableArgument, with_groups
 
 EXAMPLE = "nearkin predict penguins.model new.csv -o answers.csv"
+_EXPLAINED = 3
+
+
+def with_explain_count(arguments: list[str]) -> list[str]:
+    """Give a bare --explain its number, since Typer has no options with an optional value."""
+    pairs = zip(arguments, [*arguments[1:], ""], strict=False)
+    return [
+        f"{one}={_EXPLAINED}" if one == "--explain" and not after.isdecimal() else one
+        for one, after in pairs
+    ]
 
 
 @with_groups
@@ -14,9 +24,26 @@ def run(
     table: TableArgument,
     reading: Reading,
     output: RowsOutput = None,
-    proba: Annotated[bool, Option("--proba", help="Add each class's share of the vote.")] = False,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
     explain: Annotated[
-        bool, Option("--explain", help="Add the neighbours behind each answer.")
+        int,
+        Option(
+            min=0,
+            metavar="[N]",
+            help=f"Add the N neighbours with the most say, by default {_EXPLAINED}.",
+            show_default=False,
+        ),
+    ] = 0,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="P", help="Of two classes, predict the rarer from this probability up."),
+    ] = None,
+    interval: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Add a range that holds this share of amounts, such as 0.9."),
+    ] = None,
+    with_self: Annotated[
+        bool, Option("--with-self", help="Let a training row be its own neighbour.")
     ] = False,
 ) -> None:
     """Add a prediction to each row. Columns match by name, or without a header by position."""
@@ -25,10 +52,11 @@ def run(
     ) as show:
         from nearkin.files.models import load
         from nearkin.files.writing import check_table_output, write_table
-        from nearkin.workflows.prediction import Predictions
+        from nearkin.workflows.prediction import Predictions, PredictOptions
 
         check_table_output(output, [model, table])
-        answers = Predictions(load(model), table, reading.options(), proba, explain)
+        options = PredictOptions(proba, explain, threshold, interval, with_self)
+        answers = Predictions(load(model), table, reading.options(), options)
         write_table(
             output,
             answers.names,

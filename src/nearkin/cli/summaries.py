@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from nearkin.cli.printing import say, show_table
+from nearkin.workflows.verdict import interval_words, two_class_facts
 from nearkin.workflows.wording import columns_by_role, model_words, regression_table
 
 _MAX_NAMED, _MAX_CONFUSED = 20, 30
@@ -18,12 +19,10 @@ def show_columns(summary: dict[str, Any]) -> None:
         say(f"  {role}: {names}")
 
 
-def show_task(summary: dict[str, Any]) -> None:
+def show_settings(summary: dict[str, Any]) -> None:
+    say()
     say(f"Target: {summary['target']} ({summary['task']})")
     show_columns(summary)
-
-
-def show_choices(summary: dict[str, Any]) -> None:
     counts = Counter(map(model_words, summary.get("choices_by_fold", [summary])))
     for words, count in counts.most_common(_MAX_NAMED):
         say(
@@ -31,18 +30,25 @@ def show_choices(summary: dict[str, Any]) -> None:
         )
 
 
-def show_scores(summary: dict[str, Any], title: str) -> None:
+def show_test(summary: dict[str, Any]) -> None:
+    for paragraph in summary["verdict"]:
+        say(paragraph)
+        say()
     how = f"in {summary['folds']} folds" if summary["folds"] > 1 else "held out"
     if summary["task"] == "regression":
-        say(f"{title}, on {summary['tested']:,} rows {how}:")
+        say(f"Tested, on {summary['tested']:,} rows {how}:")
         show_table(regression_table(summary))
+        if words := interval_words(summary):
+            say(words)
         return
     say(
-        f"{title}: {summary['errors']} error{'s' * (summary['errors'] != 1)} of "
+        f"Tested: {summary['errors']} error{'s' * (summary['errors'] != 1)} of "
         f"{summary['tested']} {how}, an error rate of {summary['error_rate']:.1%}"
     )
     say(f"Baseline (always the majority class): {summary['baseline_error_rate']:.1%}")
     say(f"Balanced accuracy: {summary['balanced_accuracy']:.1%}")
+    for name, value in two_class_facts(summary).items():
+        say(f"{name}: {value}")
 
 
 def show_confusion(summary: dict[str, Any]) -> None:

@@ -4,7 +4,6 @@ from typing import Annotated
 from typer import Option
 
 from nearkin.cli import printing, summaries
-from nearkin.cli.evaluate import run_trial
 from nearkin.cli.options import (
     JsonFlag,
     Learning,
@@ -33,32 +32,16 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Learn to predict a column, and save the model. The file contains the training rows."""
-    from nearkin.files.safe_output import check_output
-
-    check_output(output, [table, predictions, report])
     with printing.progress(f"Reading {table}") as show:
-        from nearkin.files.models import save
-        from nearkin.workflows import evaluation, reports
+        from nearkin.workflows import training
 
-        result = run_trial(
-            table, learning, roles, reading, predictions, report, show, is_training=True
+        outputs = training.Outputs(output, predictions, report)
+        summary = training.run(
+            learning.as_task(table, roles, reading), outputs, show, printing.notice
         )
-        show("Learning from all the rows")
-        model = evaluation.train(result.dataset, learning.model_options())
-        save(model, output)
-        summary = {
-            **result.dataset.describe(),
-            **evaluation.choices_of(model),
-            **result.scores(),
-            "model": str(output),
-        }
-        if report:
-            show("Drawing the report")
-            reports.write_evaluation(report, result, summary, model)
     if as_json:
         printing.show_json(summary)
         return
-    summaries.show_task(summary)
-    summaries.show_choices(summary)
-    summaries.show_scores(summary, "Expected error")
+    summaries.show_test(summary)
+    summaries.show_settings(summary)
     printing.say(f"Saved {output}, which holds {summary['rows_kept']:,} training rows.")

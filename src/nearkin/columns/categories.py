@@ -23,7 +23,8 @@ def _is_code_among_codes(counts: dict[str, int]) -> bool:
 
 
 def _spelling_key(text: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(text))  # 1.0 is the class 1
+    key = re.sub(r"(?<=[^\W\d])\.$", "", name_key(text))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)  # 1.0 is the class 1
 
 
 def _is_plain_slip(text: str, usual: str, counts: dict[str, int]) -> bool:

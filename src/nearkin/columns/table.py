@@ -1,5 +1,6 @@
 """A table as it was typed, with enough of its origin to point at a cell."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
@@ -17,7 +18,7 @@ IN_MEMORY = "X"  # the source of an array or a data frame
 
 
 def name_key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def position_name(position: int) -> str:

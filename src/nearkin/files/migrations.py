@@ -24,7 +24,7 @@ def _from_format_2(manifest: Manifest) -> None:
             if table["features"][index] in table["dates"]:
                 meaning["kind"] = "date"
         feature |= {"meaning": meaning, "has_codewords": False}
-    manifest["vector_factors"] = []
+    manifest |= {"vector_factors": [], "ids": None}
     manifest["table"] = table and {
         key: table[key] for key in ("columns", "has_names", "target", "features")
     }

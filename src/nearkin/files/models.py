@@ -22,6 +22,7 @@ from nearkin.learn.auto.base import METRICS, AutoKNN
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.learn.auto.features import Feature
 from nearkin.learn.auto.geometry import Geometry
+from nearkin.learn.auto.intervals import Calibration
 from nearkin.learn.auto.parts import Parts
 from nearkin.learn.auto.scaling import SCALES, Scaling
 from nearkin.search.checks import check_fits
@@ -72,6 +73,8 @@ def _entries(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
     }
     if geometry.projection is not None:
         arrays["projection"] = geometry.projection
+    if parts.calibration is not None:
+        arrays["calibration"] = np.array(parts.calibration)
     described = []
     for index, (feature, column) in enumerate(zip(parts.features, parts.columns, strict=True)):
         values, arrays[f"column{index}"] = (
@@ -106,6 +109,7 @@ def _entries(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
         "has_names": parts.columns.names is not None,
         "features": described,
         "labels": labels and _plain(labels),
+        "ids": None if parts.ids is None else parts.ids.tolist(),
         "table": parts.layout()._asdict(),
     }
     return manifest, arrays
@@ -211,6 +215,13 @@ def _model(manifest: dict[str, Any], archive: zipfile.ZipFile) -> AutoKNN:
     _require(table is None or _describes_table(table, len(features)), "description of the table")
     meanings = [feature.meaning for feature in features]
     parts = Parts(features, geometry, vote, Columns(columns, meanings, names), y, kept, table)
+    if (ids := manifest["ids"]) is not None:
+        _require(len(ids) == len(kept) and all(isinstance(one, str) for one in ids), "list of ids")
+        parts = replace(parts, ids=np.array(ids, object))
+    if "calibration.npy" in archive.namelist():
+        tested = _array(archive, "calibration", "f")
+        _require(tested.ndim == 2, "calibration")
+        parts = replace(parts, calibration=Calibration(*tested))
     return model.restore(replace(parts, table=parts.layout()))
 
 

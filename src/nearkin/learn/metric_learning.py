@@ -11,6 +11,7 @@ import numpy as np
 from nearkin.arrays import Array, Matrix
 from nearkin.kernels.learn.gradient import GRADIENT_LANES, Candidates, Targets, soft_vote_gradient
 from nearkin.kernels.learn.projection import apply_map
+from nearkin.learn.folds import apart, fewest_others
 from nearkin.search.collectors import without_own
 from nearkin.search.index import Index
 
@@ -97,6 +98,7 @@ class MetricLearner:
     targets: Targets
     seed: int
     n_jobs: int | None = None
+    folds: Array | None = None  # rows of one fold are never each other's candidates
 
     def _anchors(self, trained: Array, rng: np.random.Generator) -> Array:
         votes = self.targets.votes[trained]
@@ -105,10 +107,19 @@ class MetricLearner:
             return trained
         return rng.choice(trained, min(len(trained), most), p=votes / votes.sum())
 
+    def _neighbors(self, points: Array, metric: str, anchors: Array) -> Array:
+        if self.folds is None:
+            index = Index(points, metric, n_jobs=self.n_jobs)
+            return others_nearest(index, points, anchors, min(_CANDIDATES, len(points) - 1))[1]
+        neighbors = np.empty((len(anchors), min(_CANDIDATES, fewest_others(self.folds))), np.int64)
+        for some, others in apart(self.folds, anchors):
+            index = Index(points[others], metric, n_jobs=self.n_jobs)
+            neighbors[some] = others[index.query(points[anchors[some]], neighbors.shape[1])[1]]
+        return neighbors
+
     def _candidates(self, points: Array, metric: str, anchors: Array) -> tuple[Array, Candidates]:
         """The rows that take part in a round, and the candidates numbered among those."""
-        index = Index(points, metric, n_jobs=self.n_jobs)
-        neighbors = others_nearest(index, points, anchors, min(_CANDIDATES, len(points) - 1))[1]
+        neighbors = self._neighbors(points, metric, anchors)
         is_used = np.zeros(len(points), bool)
         is_used[anchors] = is_used[neighbors] = True
         place = np.cumsum(is_used) - 1

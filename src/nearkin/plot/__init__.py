@@ -13,6 +13,7 @@ from nearkin.plot.charts import (
     confusion,
     error_by_k,
     feature_weights,
+    precision_and_recall,
     predicted_and_actual,
 )
 from nearkin.plot.graph import tree_dot, tree_graph
@@ -29,6 +30,7 @@ __all__ = [
     "feature_weights",
     "neighbors",
     "partition",
+    "precision_and_recall",
     "predicted_and_actual",
     "samples",
     "search_animation",

@@ -104,6 +104,30 @@ def predicted_and_actual(actual: Any, predicted: Any, ax: Any = None) -> Any:
     return ax
 
 
+def precision_and_recall(is_actual: Any, probabilities: Any, ax: Any = None) -> Any:
+    """A class's precision and recall at each threshold on its probability, with a few marked."""
+    from sklearn.metrics import precision_recall_curve
+
+    ax = style.axes(ax)
+    precision, recall, cuts = precision_recall_curve(is_actual, probabilities)
+    step = len(cuts) // _MAX_DOTS + 1
+    ax.plot(recall[:-1:step], precision[:-1:step], color=style.BLUE, marker=".", markersize=3)
+    marked = {int(np.searchsorted(cuts, cut)): cut for cut in (0.05, 0.1, 0.25, 0.75, 0.5)}
+    for place, cut in marked.items():
+        if place < len(cuts):
+            ax.plot(recall[place], precision[place], "o", color=style.INK, markersize=5)
+            ax.annotate(
+                f"{cut:g}", (recall[place], precision[place]), (5, 5), textcoords="offset points"
+            )
+    ax.axhline(np.mean(is_actual), color=style.GREY, linestyle="--")
+    ax.set(xlim=(0, 1.05), ylim=(0, 1.08))
+    ax.set(
+        xlabel="recall: the share that is found",
+        ylabel="precision: the share of finds that are right",
+    )
+    return ax
+
+
 def feature_weights(model: Any, names: Any = None, ax: Any = None) -> Any:
     """The 25 largest of a fitted model's ``feature_weights_``, or of an array of weights."""
     ax, weights = style.axes(ax), np.asarray(getattr(model, "feature_weights_", model))

@@ -36,9 +36,13 @@ def _image(draw: Callable[..., Any]) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def write_page(path: Path, title: str, sections: list[Section]) -> None:
+def write_page(
+    path: Path, title: str, sections: list[Section], verdict: Sequence[str] = ()
+) -> None:
     pages = Environment(loader=PackageLoader("nearkin.plot", "."), autoescape=True)
     template = pages.get_template("report.html")
-    page = template.render(title=title, sections=sections, image=_image, version=__version__)
+    page = template.render(
+        title=title, verdict=verdict, sections=sections, image=_image, version=__version__
+    )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))

@@ -13,6 +13,8 @@ from nearkin.columns.table import Table
 from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import usual_decimal
+from nearkin.workflows.new_rows import is_far_out, training_range
+from nearkin.workflows.prediction import neighbor_names, telling_features
 from nearkin.workflows.wording import advised
 
 _MAX_LISTED = 12
@@ -28,9 +30,7 @@ class Question:
         if feature.meaning.kind == BOOLEAN:
             return "true or false"
         if feature.role == NUMBER:
-            return " to ".join(
-                shown(feature.statistics[end], feature.meaning.kind) for end in (0, 2)
-            )
+            return training_range(feature)
         if feature.role == VECTOR:
             return f"{len(feature.statistics)} numbers in [ ]"
         if feature.role == CATEGORY:
@@ -38,6 +38,15 @@ class Question:
                 ", ..." if len(feature.levels) > _MAX_LISTED else ""
             )
         return "any text"
+
+    def doubt(self, column: Array) -> str | None:
+        """What a user should know about a value that was accepted."""
+        if self.feature.role == NUMBER and is_far_out(self.feature, column)[0]:
+            value = shown(column[0], self.feature.meaning.kind)
+            return (
+                f"{value} is far outside the training range of {self.feature.name!r}, {self.hint}"
+            )
+        return None
 
     def parse(self, typed: str, decimal: str | None) -> Array:
         """The value as a column of one row. An empty answer is a missing value."""
@@ -64,9 +73,11 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
     columns = Columns(values, [feature.meaning for feature in model.features_])
     why = model.explain(columns)
     rows, targets = model.training_rows(why.indices[0]), why.targets[0].tolist()
+    ids = neighbor_names(model, why.indices[0])
     neighbors = [
         {
             "row": int(why.indices[0, rank]),
+            **({} if model.parts().ids is None else {"id": ids[rank]}),
             "target": targets[rank],
             "distance": float(why.distances[0, rank]),
             "share": float(why.shares[0, rank]),
@@ -83,5 +94,8 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
         "prediction": why.predictions.tolist()[0],
     }
     if isinstance(model, AutoKNNClassifier):
-        result["share"] = float(model.predict_proba(columns).max())
+        result["share"] = float(
+            model.predict_proba(columns)[0, model.classes_ == why.predictions[0]].item()
+        )
+    result["columns"] = [model.features_[index].name for index in telling_features(model)]
     return {**result, "neighbors": neighbors, "tied": int(why.tied[0])}

@@ -1,21 +1,27 @@
 """From a file to rows and targets that a model can learn from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nearkin.arrays import Array
+from nearkin.columns.categories import Levels
 from nearkin.columns.cells import Distinct
 from nearkin.columns.matching import TableLayout
+from nearkin.columns.meanings import NUMBER, Meaning, is_blank
 from nearkin.columns.notes import counted
 from nearkin.columns.numbers import NumberReader
 from nearkin.columns.table import Table
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
+from nearkin.learn.auto.base import AutoKNN
+from nearkin.learn.auto.features import Feature, usual_decimal
 from nearkin.workflows.blanks import training_blank_notices
-from nearkin.workflows.roles import Features, RoleOptions, read_features
+from nearkin.workflows.ids import ID, ROW_NUMBER
+from nearkin.workflows.new_rows import NewRows
+from nearkin.workflows.roles import GROUP, IGNORED, Features, RoleOptions, read_features
 from nearkin.workflows.targets import CLASSIFICATION, find_target, read_target
 from nearkin.workflows.wording import advised
 
@@ -46,6 +52,14 @@ class Dataset:
     @property
     def has_classes(self) -> bool:
         return self.task == CLASSIFICATION
+
+    @property
+    def id_positions(self) -> list[int]:
+        """The columns that name the rows, the most telling first."""
+        roles = self.features.roles
+        return [
+            p for kind in (ID, ROW_NUMBER, GROUP) for p, role in enumerate(roles) if role == kind
+        ]
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -95,3 +109,36 @@ def load_dataset(
         y = y.astype(str)  # sorts much faster than objects do
     notices += features.notices + training_blank_notices(features.columns)
     return Dataset(table, numbers[kept], features, position, task, y, notices)
+
+
+def load_test_table(
+    path: Path, reading: ReadOptions, training: Dataset, model: AutoKNN, renames: dict[str, str]
+) -> Dataset:
+    """Another table, read as the training table was, and with its target."""
+    layout = training.layout()
+    layout = layout._replace(features=[*layout.features, training.target], target=None)
+    table, numbers = read_table(path, replace(reading.expecting(layout), sheet=None))
+    *positions, target = layout.match(table)
+    reader = NumberReader(table, reading.decimal, usual_decimal(model.features_))
+    if training.has_classes:
+        labels = Levels([*{*map(str, training.y), *renames}]).read(reader.distinct(target))
+        y = np.array([renames.get(label, label) for label in labels], object)
+    else:
+        unit = NumberReader(training.table).unit(training.target)
+        y = Feature.fit("", Meaning(NUMBER, unit), training.y).reader().read(reader, target)
+    kept, notices = np.flatnonzero(~is_blank(y)), list(map(advised, table.notices))
+    if not len(kept):
+        raise ValueError(f"{table.source} has no row with a value for {table.name(target)!r}")
+    if len(kept) < len(y):
+        notices.append(
+            f"{table.source}: left out {counted(len(y) - len(kept), 'row')} with no target"
+        )
+    new = NewRows(model, positions, reading.day_first)
+    columns = new.read(reader.moved_to(table := table.take(kept)))
+    roles = [IGNORED] * len(table.names)
+    for position in training.id_positions if table.has_names else ():
+        if (same := table.named(training.table.name(position))) is not None:
+            roles[same] = training.features.roles[position]
+    notices += [f"{table.source}: {notice}" for notice in new.notices()]
+    features = Features(roles, positions, columns, [])
+    return Dataset(table, numbers[kept], features, target, training.task, y[kept], notices)

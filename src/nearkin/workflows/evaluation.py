@@ -1,6 +1,6 @@
 """Fitting a model to a dataset, and testing one on rows that it has not seen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +9,13 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.columns.meanings import CATEGORY, TEXT
 from nearkin.columns.notes import counted
-from nearkin.learn.auto.base import AutoKNN
+from nearkin.forks import cached_property
+from nearkin.learn.auto.base import Answers, AutoKNN
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.workflows.datasets import Dataset
-from nearkin.workflows.targets import natural_order
+from nearkin.workflows.splits import Split, SplitOptions, rounds_of
 
-_DEFAULT_HOLDOUT = 0.2
-_MAX_CROSS_VALIDATED, _MAX_TESTED_FOR_TRAINING = 1000, 10_000
-_MAX_CONFUSED_CLASSES = 100
+MAX_LISTED_CLASSES = 100
 
 
 @dataclass(frozen=True)
@@ -45,23 +44,7 @@ class ModelOptions:
         )
 
 
-@dataclass(frozen=True)
-class SplitOptions:
-    holdout: float | None = None
-    folds: int | None = None
-    shuffle: bool = True
-    seed: int = 0
-
-    def for_training(self, rows: int) -> "SplitOptions":
-        """Unless told otherwise, enough testing for a steady estimate and no more."""
-        if self.holdout or self.folds:
-            return self
-        if rows <= _MAX_CROSS_VALIDATED:
-            return replace(self, folds=min(5, rows))
-        return replace(self, holdout=min(_DEFAULT_HOLDOUT, _MAX_TESTED_FOR_TRAINING / rows))
-
-
-def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> AutoKNN:
+def fit(dataset: Dataset, options: ModelOptions, split: Split, rows: Any = slice(None)) -> AutoKNN:
     options, features, y = options.settled(), dataset.features, dataset.y[rows]
     if (options.k or 1) > len(y):
         raise ValueError(
@@ -84,101 +67,7 @@ def fit(dataset: Dataset, options: ModelOptions, rows: Any = slice(None)) -> Aut
         raise ValueError("--balanced and --condense are for classes, and this target holds amounts")
     else:
         model = AutoKNNRegressor(options.k, **settings)
-    return model.fit(features.columns.take(rows), y)
-
-
-def train(dataset: Dataset, options: ModelOptions) -> AutoKNN:
-    """A model of all the rows, which knows the file's layout and its row numbers."""
-    model = fit(dataset, options)
-    rows = dataset.row_numbers[model.sample_indices_]
-    return model.restore(replace(model.parts(), rows=rows, table=dataset.layout()))
-
-
-def tested_parts(dataset: Dataset, split: SplitOptions) -> list[Array]:
-    """The rows to test in each round.
-
-    Dealing from rows sorted by target keeps each class's share, and unlike scikit-learn's
-    stratified splitters, it takes classes of a single row.
-    """
-    count = len(dataset.y)
-    order = np.arange(count)
-    if split.shuffle:
-        order = np.random.default_rng(split.seed).permutation(count)
-        order = order[np.argsort(dataset.y[order], kind="stable")] if dataset.has_classes else order
-    if split.folds:
-        if split.folds > count:
-            raise ValueError(
-                f"--cv {split.folds} needs at least as many rows, and there are {count}"
-            )
-        dealt = [np.sort(order[first :: split.folds]) for first in range(split.folds)]
-        return dealt if split.shuffle else np.array_split(order, split.folds)
-    size = min(max(round(count * (split.holdout or _DEFAULT_HOLDOUT)), 1), count - 1)
-    return [
-        np.sort(order[(2 * np.arange(size) + 1) * count // (2 * size)])
-        if split.shuffle
-        else order[:size]
-    ]
-
-
-@dataclass(frozen=True)
-class Round:
-    trained: Array
-    tested: Array
-    model: AutoKNN
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    dataset: Dataset
-    first_round: Round
-    choices: list[dict[str, Any]]  # of each round
-    tested: Array  # in order
-    predicted: Array
-    baseline: Array  # the training rows' commonest class, or their mean
-
-    @property
-    def actual(self) -> Array:
-        return self.dataset.y[self.tested]
-
-    def scores(self) -> dict[str, Any]:
-        scores = self._class_scores() if self.dataset.has_classes else self._amount_scores()
-        return {"tested": len(self.tested), "folds": len(self.choices), **scores}
-
-    def summary(self) -> dict[str, Any]:
-        """The choices are the first round's, and ``choices_by_fold`` has those of all."""
-        by_fold = {"choices_by_fold": self.choices} if len(self.choices) > 1 else {}
-        return {**self.dataset.describe(), **self.choices[0], **self.scores(), **by_fold}
-
-    def _class_scores(self) -> dict[str, Any]:
-        classes, codes = np.unique(
-            np.concatenate([self.actual, self.predicted]), return_inverse=True
-        )
-        actual, predicted = np.split(codes, 2)
-        is_wrong, sizes = actual != predicted, np.bincount(actual)
-        recalls = np.bincount(actual, ~is_wrong)[sizes > 0] / sizes[sizes > 0]
-        scores = {
-            "errors": int(is_wrong.sum()),
-            "error_rate": float(is_wrong.mean()),
-            "accuracy": float((~is_wrong).mean()),
-            "balanced_accuracy": float(recalls.mean()),
-            "baseline_error_rate": float((self.baseline != self.actual).mean()),
-            "classes": natural_order(classes.tolist()),
-        }
-        if len(classes) <= _MAX_CONFUSED_CLASSES:
-            confusion = np.bincount(actual * len(classes) + predicted, minlength=len(classes) ** 2)
-            order = np.searchsorted(classes, natural_order(classes.tolist()))
-            scores["confusion"] = confusion.reshape(len(classes), -1)[np.ix_(order, order)].tolist()
-        return scores
-
-    def _amount_scores(self) -> dict[str, Any]:
-        unit, scores = np.abs(self.dataset.y).max() or 1, dict[str, Any]()  # keeps squares in range
-        spread = (self.actual / unit).var()
-        for prefix, predicted in (("", self.predicted), ("baseline_", self.baseline)):
-            errors = predicted / unit - self.actual / unit
-            scores[f"{prefix}rmse"] = float(np.sqrt(np.mean(errors**2)) * unit)
-            scores[f"{prefix}mae"] = float(np.abs(errors).mean() * unit)
-            scores[f"{prefix}r2"] = float(1 - np.mean(errors**2) / spread) if spread else None
-        return scores
+    return model.fit(features.columns.take(rows), y, split.units(rows))
 
 
 def choices_of(model: AutoKNN) -> dict[str, Any]:
@@ -188,27 +77,95 @@ def choices_of(model: AutoKNN) -> dict[str, Any]:
     return {**choices, "rows_kept": len(model.sample_indices_)}
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    dataset: Dataset  # that was learned from
+    asked: Dataset  # that was tested: the same one, or another table
+    split: Split
+    model: AutoKNN  # of the first round, like the next two
+    first_trained: Array
+    first_tested: Array
+    choices: list[dict[str, Any]]  # of each round
+    tested: Array  # in order, like the rest
+    predicted: Array
+    baseline: Array  # the training rows' commonest class, or their mean
+    # For classes, a column for each of ``classes``, or with very many the prediction's alone.
+    probabilities: Array | None
+    spreads: Array | None  # for amounts
+
+    @property
+    def actual(self) -> Array:
+        return self.asked.y[self.tested]
+
+    @cached_property
+    def classes(self) -> Array:
+        return np.unique(self.dataset.y)
+
+    def units(self) -> Array:
+        """For each tested row, a number that it shares with the rows that it depends on."""
+        units = self.split.units(self.tested) if self.asked is self.dataset else None
+        return np.unique(self.tested if units is None else units, return_inverse=True)[1]
+
+
+def _baseline(y: Array, has_classes: bool) -> Any:
+    if not has_classes:
+        return (y / len(y)).sum()
+    classes, counts = np.unique(y, return_counts=True)
+    return classes[counts.argmax()]
+
+
+def _probabilities(model: Any, answers: Answers, classes: Array) -> Array | None:
+    if answers.probabilities is None:
+        return None
+    if len(classes) > MAX_LISTED_CLASSES:
+        chosen = np.searchsorted(model.classes_, answers.predictions)[:, None]
+        return np.take_along_axis(answers.probabilities, chosen, axis=1)
+    aligned = np.zeros((len(answers.predictions), len(classes)))  # a round may lack a rare class
+    aligned[:, np.searchsorted(classes, model.classes_)] = answers.probabilities
+    return aligned
+
+
+def tested_on(
+    dataset: Dataset, asked: Dataset, split: Split, rounds: Iterable[tuple[AutoKNN, Array, Array]]
+) -> Evaluation:
+    """``rounds`` has each model, with the rows that it learned from and those that it answers."""
+    classes, first, choices, pieces = np.unique(dataset.y), None, [], []
+    for model, trained, tested in rounds:
+        answers = model.answer(asked.features.columns.take(tested))
+        baseline = np.repeat(_baseline(dataset.y[trained], dataset.has_classes), len(tested))
+        pieces.append(
+            (
+                tested,
+                answers.predictions,
+                baseline,
+                _probabilities(model, answers, classes),
+                answers.spreads,
+            )
+        )
+        first = first or (model, trained, tested)
+        choices.append(choices_of(model))
+    assert first is not None
+    order = np.argsort(np.concatenate([piece[0] for piece in pieces]))
+    joined: Any = [
+        None if part[0] is None else np.concatenate(part)[order]
+        for part in zip(*pieces, strict=True)
+    ]
+    return Evaluation(dataset, asked, split, *first, choices, *joined)
+
+
 def evaluate(
     dataset: Dataset,
     options: ModelOptions,
-    split: SplitOptions,
-    on_round: Callable[[int, int], None] = lambda *_: None,
+    split: Split,
+    sizes: SplitOptions,
+    show: Callable[[str], None],
 ) -> Evaluation:
     """Everything, the scaling included, is learned from each round's training rows."""
-    parts, first, choices = tested_parts(dataset, split), None, []
-    predicted, baseline = np.empty_like(dataset.y), np.empty_like(dataset.y)
-    for number, tested in enumerate(parts):
-        on_round(number, len(parts))
-        trained = np.delete(np.arange(len(dataset.y)), tested)
-        model = fit(dataset, options, trained)
-        predicted[tested] = model.predict(dataset.features.columns.take(tested))
-        if dataset.has_classes:
-            classes, counts = np.unique(dataset.y[trained], return_counts=True)
-            baseline[tested] = classes[counts.argmax()]
-        else:
-            baseline[tested] = dataset.y[trained].mean()
-        first = first or Round(trained, tested, model)
-        choices.append(choices_of(model))
-    assert first is not None
-    tested = np.sort(np.concatenate(parts))
-    return Evaluation(dataset, first, choices, tested, predicted[tested], baseline[tested])
+    rounds = rounds_of(dataset, split, sizes)
+
+    def fitted() -> Iterator[tuple[AutoKNN, Array, Array]]:
+        for number, (trained, tested) in enumerate(rounds, 1):
+            show(f"Testing ({split.kind}), round {number} of {len(rounds)}")
+            yield fit(dataset, options, split, trained), trained, tested
+
+    return tested_on(dataset, dataset, split, fitted())

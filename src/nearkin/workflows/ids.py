@@ -30,6 +30,10 @@ def is_named_id(name: str | None) -> bool:
     return name is not None and bool(_ID_NAME.search(name))
 
 
+def is_named_measure(name: str | None) -> bool:
+    return name is not None and bool(_MEASURE_NAME.search(name))
+
+
 def _is_named_index(name: str | None) -> bool:
     return name is not None and bool(_INDEX_NAME.fullmatch(name))
 
@@ -72,7 +76,7 @@ def number_id(reader: NumberReader, position: int, values: Array) -> str | None:
         return ROW_NUMBER
     if (_is_named_index(name) or is_named_id(name)) and share >= 0.25:
         return ID
-    if len(known) < _MIN_COUNTED_ROWS or _MEASURE_NAME.search(name or ""):
+    if len(known) < _MIN_COUNTED_ROWS or is_named_measure(name):
         return None
     if share == 1 and _numbers_the_rows(known, is_first=position == 0):
         return ROW_NUMBER

@@ -1,61 +1,138 @@
 """Answering the rows of a new table with a saved model, a piece at a time."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from nearkin.arrays import Array
 from nearkin.columns.categories import read_texts
-from nearkin.columns.meanings import CATEGORY, TEXT, Columns
-from nearkin.columns.notes import listed
+from nearkin.columns.meanings import NUMBER, TEXT
 from nearkin.columns.numbers import NumberReader
+from nearkin.columns.showing import shown
 from nearkin.columns.table import Table
 from nearkin.files.options import ReadOptions
 from nearkin.files.pieces import Piece, passed_columns, passed_names
 from nearkin.files.reading import read_pieces
-from nearkin.learn.auto.base import AutoKNN
+from nearkin.learn.auto.base import Answers, AutoKNN, Explanation
 from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import usual_decimal
 from nearkin.search.threads import blocks
-from nearkin.workflows.blanks import blank_notices, count_blanks
+from nearkin.workflows.new_rows import NewRows
+from nearkin.workflows.own_rows import OwnRows
 from nearkin.workflows.wording import advised
 
 _ANSWER_CELLS = 1 << 21
+_TELLING_COLUMNS = 3
+_OWN_ROWS = (
+    "this is the training table, so each row was answered without itself; --with-self includes it"
+)
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    proba: bool = False
+    explain: int = 0  # how many neighbours to show
+    threshold: float | None = None
+    interval: float | None = None
+    with_self: bool = False
+
+    def check(self, model: AutoKNN) -> None:
+        classes = len(model.classes_) if isinstance(model, AutoKNNClassifier) else 0
+        if self.proba and not classes:
+            raise ValueError("--proba is for classes, and this model predicts amounts")
+        if self.interval is not None and classes:
+            raise ValueError("--interval is for amounts, and this model predicts classes")
+        if self.threshold is not None and classes != 2:
+            raise ValueError("--threshold is for a model of two classes")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise ValueError(f"--threshold is a probability, such as 0.2, not {self.threshold:g}")
+
+
+def neighbor_names(model: AutoKNN, indices: Array) -> Array:
+    """The ids of these training rows, or their numbers if the table had no ids."""
+    ids = model.parts().ids
+    return indices if ids is None else ids[np.searchsorted(model.sample_indices_, indices)]
+
+
+def telling_features(model: AutoKNN) -> list[int]:
+    """The features, from the one that counts for most in the distance."""
+    return np.argsort(-model.feature_weights_, kind="stable").tolist()
+
+
+class _Explainer:
+    """The columns that show the neighbours with the most say."""
+
+    def __init__(self, model: AutoKNN, count: int) -> None:
+        self._model, self._count = (
+            model,
+            min(count, model.n_neighbors_, max(len(model.sample_indices_) - 1, 1)),
+        )
+        self._features = telling_features(model)[:_TELLING_COLUMNS]
+        parts = [
+            "",
+            "_target",
+            "_distance",
+            "_share",
+            *(f"_{model.features_[i].name}" for i in self._features),
+        ]
+        ranks = range(1, self._count + 1)
+        self.names = [
+            *(f"neighbor_{rank}{part}" for rank in ranks for part in parts),
+            "tied_neighbors",
+        ]
+
+    def columns(self, why: Explanation) -> Iterator[Any]:
+        model, queries = self._model, np.arange(len(why.shares))
+        for places in np.argsort(-why.shares, axis=1, kind="stable").T[: self._count]:
+            yield neighbor_names(model, indices := why.indices[queries, places])
+            yield from (part[queries, places] for part in (why.targets, why.distances, why.shares))
+            rows = model.training_rows(indices)
+            for index in self._features:
+                kind, values = model.features_[index].meaning.kind, rows[index]
+                yield (
+                    pa.array(values, from_pandas=True)
+                    if kind == NUMBER
+                    else [shown(v, kind) for v in values]
+                )
+        yield why.tied
 
 
 class Predictions:
     """Iterates over the input's rows with their answers, counting the doubtful ones as it goes."""
 
     def __init__(
-        self,
-        model: AutoKNN,
-        path: Path,
-        reading: ReadOptions,
-        proba: bool = False,
-        explain: bool = False,
+        self, model: Any, path: Path, reading: ReadOptions, options: PredictOptions
     ) -> None:
-        if proba and not isinstance(model, AutoKNNClassifier):
-            raise ValueError("--proba is for classes, and this model predicts amounts")
-        self._model = model
-        self._layout = model.parts().layout()
-        self._proba = proba
-        self._explain = explain
+        options.check(model)
+        self._model, self._options, self._layout = model, options, model.parts().layout()
         pieces = read_pieces(path, reading.expecting(self._layout))
         first = next(pieces)
-        self._positions = self._layout.match(first)
+        self._new = NewRows(model, self._layout.match(first), reading.day_first)
         self._reader = NumberReader(first, reading.decimal, usual_decimal(model.features_))
-        self._readers = [feature.reader(reading.day_first) for feature in model.features_]
-        self._first_notices = list(map(advised, first.notices))
+        self._notices, self.rows = list(map(advised, first.notices)), 0
         self._check_labels(first)
-        self.rows, self._blanks, self._unseen = 0, *np.zeros((2, len(model.features_)), int)
-        added = [
-            "prediction",
-            *(f"probability_{label}" for label in (model.classes_ if proba else ())),
-        ]
-        for rank in range(1, model.n_neighbors_ + 1) if explain else ():
-            added += [f"neighbor_{rank}{part}" for part in ("", "_target", "_distance", "_share")]
-        self.names = passed_names(first, added + ["tied_neighbors"] * explain)
+        self._own: OwnRows | None = None
+        added = ["prediction"]
+        if options.threshold is not None:
+            self._rare = int(
+                2 * (model.parts().y == model.classes_[0]).sum() >= len(model.parts().y)
+            )
+            rare = model.classes_.tolist()[self._rare]
+            self._notices.append(
+                f"predicted {rare!r} where its probability is {options.threshold:g} or more"
+            )
+        if options.interval is not None:
+            self._calibration = model.calibration()
+            added += ["prediction_low", "prediction_high"]
+        if options.proba:
+            added += [f"probability_{label}" for label in model.classes_]
+        self._explainer = _Explainer(model, options.explain) if options.explain else None
+        self.names = passed_names(first, added + (self._explainer.names if self._explainer else []))
         # The first piece is answered now, so that a mistake in it stops before any output.
         self._answers = chain(
             list(self._answer(first)), chain.from_iterable(map(self._answer, pieces))
@@ -66,20 +143,7 @@ class Predictions:
 
     @property
     def notices(self) -> list[str]:
-        features = self._model.features_
-        unseen = [
-            f"{n:,} in {one.name!r}" for one, n in zip(features, self._unseen, strict=True) if n
-        ]
-        return [
-            *self._first_notices,
-            *filter(None, (one.units.notice for one in self._readers)),
-            *blank_notices(features, self._blanks),
-            *(
-                [f"categories that the model has not seen match none: {listed(unseen)}"]
-                if unseen
-                else []
-            ),
-        ]
+        return [*self._notices, *self._new.notices()]
 
     def _check_labels(self, table: Table) -> None:
         """By position, a lone text that was cut at a comma would pass for a text and its label."""
@@ -99,34 +163,35 @@ class Predictions:
                     "is one text, add --sep tab"
                 )
 
-    def _columns(self, table: Table) -> Columns:
-        if table is not self._reader.table:
-            self._reader = self._reader.moved_to(table)
-        pairs, features = zip(self._readers, self._positions, strict=True), self._model.features_
-        values = [one.read(self._reader, position) for one, position in pairs]
-        columns = Columns(values, [feature.meaning for feature in features])
-        self._blanks += (blanks := count_blanks(columns))
-        for index, feature in enumerate(features):
-            if feature.role == CATEGORY:
-                self._unseen[index] += (feature.codes(values[index]) < 0).sum() - blanks[index]
-        return columns
+    def _added(self, answers: Answers) -> Iterator[Any]:
+        options, probabilities = self._options, answers.probabilities
+        if options.threshold is not None and probabilities is not None:
+            is_rare = probabilities[:, self._rare] >= options.threshold
+            yield self._model.classes_[np.where(is_rare, self._rare, 1 - self._rare)]
+        else:
+            yield answers.predictions
+        if options.interval is not None:
+            yield from (
+                answers.predictions + step
+                for step in self._calibration.bounds(answers.spreads, options.interval)
+            )
+        if options.proba and probabilities is not None:
+            yield from probabilities.T.copy()
+        if self._explainer and answers.explanation:
+            yield from self._explainer.columns(answers.explanation)
 
     def _answer(self, table: Table) -> Iterator[Piece]:
-        model, columns = self._model, self._columns(table)
+        if table is not self._reader.table:
+            self._reader = self._reader.moved_to(table)
+        model, columns = self._model, self._new.read(self._reader)
+        if not self.rows and len(table) and not self._options.with_self:
+            own = OwnRows(model.parts(), columns)
+            self._own = own if own.is_training_table else None
+            self._notices += [_OWN_ROWS] * own.is_training_table
         for block in blocks(len(table), _ANSWER_CELLS // (len(self.names) + model.n_neighbors_)):
             rows = columns.take(block)
-            if self._proba:
-                shares = model.predict_proba(rows)
-                answers = [model.classes_[shares.argmax(axis=1)], *shares.T.copy()]
-            if self._explain:
-                why = model.explain(rows)
-                answers = answers if self._proba else [why.predictions]
-                parts = (why.indices, why.targets, why.distances, why.shares)
-                answers += [
-                    part[:, rank].copy() for rank in range(model.n_neighbors_) for part in parts
-                ]
-                answers.append(why.tied)
-            elif not self._proba:
-                answers = [model.predict(rows)]
+            answers = model.answer(
+                rows, self._own and self._own.find(rows, self.rows), bool(self._explainer)
+            )
             self.rows += block.stop - block.start
-            yield [*(column.take(block) for column in passed_columns(table)), *answers]
+            yield [*(column.take(block) for column in passed_columns(table)), *self._added(answers)]

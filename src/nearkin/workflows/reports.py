@@ -9,10 +9,12 @@ import numpy as np
 
 from nearkin.files.safe_output import check_output
 from nearkin.workflows import wording
+from nearkin.workflows.verdict import interval_words, two_class_facts
 
 if TYPE_CHECKING:
     from nearkin.learn.auto.base import AutoKNN
     from nearkin.workflows.clustering import Clusters
+    from nearkin.workflows.datasets import Dataset
     from nearkin.workflows.evaluation import Evaluation
 
 _MAX_MISTAKES, _MAX_NEIGHBORS, _MAX_COLUMNS, _MAX_CHARACTERS = 8, 5, 10, 160
@@ -35,48 +37,47 @@ def _read_facts(source: str, summary: dict[str, Any]) -> dict[str, Any]:
 
 def _worst_mistakes(result: "Evaluation") -> list[Any]:
     """A table for each: the row, then its nearest neighbours in the first round."""
-    dataset, model = result.dataset, result.first_round.model
-    tested = result.first_round.tested
+    dataset, asked, model, tested = result.dataset, result.asked, result.model, result.first_tested
     predicted = result.predicted[np.searchsorted(result.tested, tested)]
     misses = (
-        (predicted != dataset.y[tested]) * 1.0
+        (predicted != asked.y[tested]) * 1.0
         if dataset.has_classes
-        else np.abs(predicted - dataset.y[tested])
+        else np.abs(predicted - asked.y[tested])
     )
     order = np.argsort(-misses, kind="stable")[:_MAX_EXAMINED]
     tested, misses = tested[order][misses[order] > 0], misses[order]
     if not len(tested):
         return []
-    why = model.explain(dataset.features.columns.take(tested))
+    why = model.explain(asked.features.columns.take(tested))
     if dataset.has_classes:
-        misses = model.predict_proba(dataset.features.columns.take(tested)).max(axis=1)
-    positions = [dataset.target, *dataset.features.positions[:_MAX_COLUMNS]]
+        misses = model.predict_proba(asked.features.columns.take(tested)).max(axis=1)
 
-    def cells(row: int) -> list[str]:
-        return [
-            str(dataset.table.columns[position][row].as_py())[:_MAX_CHARACTERS]
-            for position in positions
-        ]
+    def positions(source: "Dataset") -> list[int]:
+        return [source.target, *source.features.positions[:_MAX_COLUMNS]]
+
+    def cells(source: "Dataset", row: int) -> list[str]:
+        values = (source.table.columns[position][row].as_py() for position in positions(source))
+        return [str("" if value is None else value)[:_MAX_CHARACTERS] for value in values]
 
     tables = []
     for worst in np.argsort(-misses[: len(tested)], kind="stable")[:_MAX_MISTAKES]:
         row, answer = tested[worst], why.predictions[worst]
         title = (
-            f"row {dataset.row_numbers[row]}: predicted "
+            f"row {asked.row_numbers[row]}: predicted "
             f"{answer if dataset.has_classes else wording.number(answer)}"
         )
         table = [
-            [title, "distance", "share", *map(dataset.table.name, positions)],
-            ["the row itself", "", "", *cells(row)],
+            [title, "distance", "share", *map(dataset.table.name, positions(dataset))],
+            ["the row itself", "", "", *cells(asked, row)],
         ]
-        for rank, other in enumerate(
-            result.first_round.trained[why.indices[worst, :_MAX_NEIGHBORS]]
-        ):
+        for rank, other in enumerate(result.first_trained[why.indices[worst, :_MAX_NEIGHBORS]]):
             measures = [
                 wording.number(why.distances[worst, rank]),
                 f"{why.shares[worst, rank]:.0%}",
             ]
-            table.append([f"neighbour: row {dataset.row_numbers[other]}", *measures, *cells(other)])
+            table.append(
+                [f"neighbour: row {dataset.row_numbers[other]}", *measures, *cells(dataset, other)]
+            )
         tables.append(table)
     return tables
 
@@ -86,9 +87,10 @@ def write_evaluation(
 ) -> None:
     from nearkin import plot
     from nearkin.plot.report import Section, write_page
+    from nearkin.workflows.scores import rare_probabilities
 
     dataset = result.dataset
-    facts = {"tested rows": f"{summary['tested']:,}", "rounds": summary["folds"]}
+    facts = {"Tested rows": f"{summary['tested']:,}", "Rounds": summary["folds"]}
     figures: dict[str, Any] = {
         "Each column's share of the distance": partial(plot.feature_weights, model)
     }
@@ -99,14 +101,23 @@ def write_evaluation(
             plot.samples, points, y, names=["first axis", "second axis"]
         )
     if dataset.has_classes:
-        facts["errors"] = f"{summary['errors']:,} ({summary['error_rate']:.1%})"
-        facts["baseline (always the majority class)"] = f"{summary['baseline_error_rate']:.1%}"
-        facts["balanced accuracy"] = f"{summary['balanced_accuracy']:.1%}"
+        facts["Errors"] = f"{summary['errors']:,} ({summary['error_rate']:.1%})"
+        facts["Baseline (always the majority class)"] = f"{summary['baseline_error_rate']:.1%}"
+        facts["Balanced accuracy"] = f"{summary['balanced_accuracy']:.1%}"
+    facts |= two_class_facts(summary)
     draw = partial(
         plot.confusion if dataset.has_classes else plot.predicted_and_actual,
         result.actual,
         result.predicted,
     )
+    scored: dict[str, Any] = {"Predicted and actual": draw}
+    if summary.get("auc") is not None:
+        is_rare, caption = (
+            result.actual == summary["rare_class"],
+            f"Finding {summary['rare_class']!r}",
+        )
+        curve = partial(plot.precision_and_recall, is_rare, rare_probabilities(result))
+        scored[f"{caption}, with some values of predict --threshold marked"] = curve
     tables: list[Any] = [] if dataset.has_classes else [wording.regression_table(summary)]
     mistakes = _worst_mistakes(result)
     note = (
@@ -114,16 +125,18 @@ def write_evaluation(
         "nearest neighbours. Rows count from 0."
     )
     sections = [
+        Section("Scores", interval_words(summary) or "", facts, scored, tables),
         Section(
             "What was read",
             " ".join(f"Note: {notice}." for notice in dataset.notices),
             _read_facts(dataset.table.source, summary),
         ),
         Section("What was chosen", wording.model_words(summary), figures=figures),
-        Section("Scores", facts=facts, figures={"Predicted and actual": draw}, tables=tables),
         Section("Worst mistakes", note if mistakes else "There were none.", tables=mistakes),
     ]
-    write_page(path, f"Predicting {summary['target']} ({summary['task']})", sections)
+    write_page(
+        path, f"Predicting {summary['target']} ({summary['task']})", sections, summary["verdict"]
+    )
 
 
 def write_clustering(path: Path, result: "Clusters", summary: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from nearkin.arrays import Array
 from nearkin.columns.meanings import (
     CATEGORY,
+    KINDS,
     NUMBER,
     TEXT,
     UNCLEAR_DATE,
@@ -16,13 +17,15 @@ from nearkin.columns.meanings import (
 from nearkin.columns.notes import listed
 from nearkin.columns.numbers import NumberReader
 from nearkin.columns.table import Table
+from nearkin.workflows.groups import repeating_ids
 from nearkin.workflows.ids import ID, ROW_NUMBER, header_name, is_named_id, is_text_id, number_id
 from nearkin.workflows.wording import advised
 
-TARGET, IGNORED, CONSTANT = "target", "ignored", "constant"
+TARGET, IGNORED, CONSTANT, GROUP = "target", "ignored", "constant", "group"
 _REASONS = {
     ROW_NUMBER: "{} numbers the rows; --keep uses it anyway",
     ID: "{} is an id; --keep uses it anyway",
+    GROUP: "{} says which rows belong together; --keep makes it an input",
     CONSTANT: "{} is the same in every row",
     UNCLEAR_DATE: "{} could have the day or the month first; give --day-first or --month-first",
 }
@@ -36,6 +39,7 @@ class RoleOptions:
     categorical: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
+    group: str | None = None
 
 
 def _is_constant(values: Array) -> bool:
@@ -99,6 +103,20 @@ def _stated_roles(table: Table, options: RoleOptions, target: int | None) -> dic
     return given
 
 
+def _group_position(
+    table: Table, options: RoleOptions, columns: dict[int, Column], roles: list[str]
+) -> int | None:
+    """The column to leave out because it says which rows belong together."""
+    kept = table.find_all(options.keep)
+    if options.group is not None:
+        position = table.find(options.group)
+        if roles[position] == TARGET:
+            raise ValueError(f"{table.name(position)!r} cannot be both the target and the group")
+        return None if position in kept else position
+    stated = table.find_all([*options.categorical, *options.text]) + kept
+    return next((p for p in repeating_ids(table, columns) if p not in stated), None)
+
+
 def read_features(
     reader: NumberReader, options: RoleOptions, day_first: bool | None, target: int | None = None
 ) -> Features:
@@ -112,6 +130,13 @@ def read_features(
         elif role in (CATEGORY, TEXT):
             columns[position] = decide(reader, position, role)
         roles.append(role)
+    if (
+        target is not None
+        and (group := _group_position(table, options, columns, roles)) is not None
+    ):
+        # Without another column to learn from, the id is what the user means to predict by.
+        has_others = any(role in KINDS for p, role in enumerate(roles) if p != group)
+        roles[group] = GROUP if has_others or options.group else roles[group]
     unused = {TARGET, IGNORED, *_REASONS}
     if ROW_NUMBER in roles and unused.issuperset(roles) and target is not None:
         roles[roles.index(ROW_NUMBER)] = NUMBER  # a curve of y against x = 1, 2, 3, ...

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -17,13 +17,20 @@ from nearkin.learn import vote
 from nearkin.learn.auto import features
 from nearkin.learn.auto.features import FLAG, Encoded, Feature
 from nearkin.learn.auto.geometry import Geometry
-from nearkin.learn.auto.inputs import complete_target, feature_names, new_columns, training_columns
+from nearkin.learn.auto.inputs import (
+    complete_target,
+    feature_names,
+    group_codes,
+    new_columns,
+    training_columns,
+)
 from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.parts import Parts
 from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.ties import Rings, TiedIndex, row_hashes
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
 from nearkin.learn.auto.voting import Outcome, Voters, answered
+from nearkin.learn.folds import group_folds
 from nearkin.search.metric_table import ALIASES, NAMES
 from nearkin.search.threads import blocks
 from nearkin.sklearn_internals import Interval, StrOptions
@@ -62,6 +69,15 @@ class Explanation(_Neighbors):
     """
 
     tied: Array  # for each query, how many rows are as far as the k-th, that one included
+
+
+class Answers(NamedTuple):
+    """All that one search tells about some rows."""
+
+    predictions: Array
+    probabilities: Array | None  # for classes
+    spreads: Array | None  # for amounts: how far the neighbours' are from the prediction
+    explanation: Explanation | None
 
 
 def _neutral_order(encoded: Encoded, targets: Array, seed: int) -> Array:
@@ -131,8 +147,12 @@ class AutoKNN(Estimator):
     ) -> Array | None:
         return None
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Make each open choice by leave-one-out on these rows, then keep them."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Make each open choice by leave-one-out on these rows, then keep them.
+
+        With ``groups``, a label for each row, the choices are those that suit new groups: no row is
+        judged by its own group.
+        """
         self._check_parameters()
         if isinstance(self.scoring, str) and self.scoring not in self._own_scorings:
             from sklearn.metrics import get_scorer
@@ -157,7 +177,8 @@ class AutoKNN(Estimator):
         encoded = features.encode(fitted, columns)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         order = _neutral_order(encoded, self._voters(y).targets, seed)
-        geometry, settings = self._tune(encoded.take(order), y[order], seed)
+        folds = None if groups is None else group_folds(group_codes(groups, len(y))[order])
+        geometry, settings = self._tune(encoded.take(order), y[order], seed, folds)
         points, kept = geometry.points(encoded), np.arange(len(y))
         if (thinned := self._thinned(points, y, order, geometry.metric, settings)) is not None:
             kept, columns, points = thinned, columns.take(thinned), points[thinned]
@@ -167,10 +188,12 @@ class AutoKNN(Estimator):
         self.notes_ = notes
         return self
 
-    def _tune(self, encoded: Encoded, y: Array, seed: int) -> tuple[Geometry, dict[str, Any]]:
+    def _tune(
+        self, encoded: Encoded, y: Array, seed: int, folds: Array | None
+    ) -> tuple[Geometry, dict[str, Any]]:
         metric = ALIASES.get(self.metric or "", self.metric)
         fixed = Fixed(self.scale, metric, self.learn, self.weights, self.n_neighbors)
-        tuners = self._tuners(y, Tuner(encoded, y, None, fixed, seed, self.n_jobs))
+        tuners = self._tuners(y, Tuner(encoded, y, None, fixed, seed, self.n_jobs, folds=folds))
         if len(y) < 3:
             settings = {
                 "n_neighbors": self.n_neighbors or 1,
@@ -283,11 +306,12 @@ class AutoKNN(Estimator):
         check_fitted(self, "_index")
         return self.geometry_.points(features.encode(self.features_, new_columns(X, self)))
 
-    def _rings(self, X: Any) -> Iterator[Rings]:
+    def _rings(self, X: Any, own_rows: Array | None = None) -> Iterator[Rings]:
         points = self.points(X)
         classes = 1 if self._targets.classes is None else len(self._targets.classes)
-        for block in blocks(points.shape[0], _VOTES_AT_ONCE // (self.n_neighbors_ + classes)):
-            yield self._index.rings(points[block], self.n_neighbors_)
+        k = min(self.n_neighbors_, len(self._parts.y) - (own_rows is not None))
+        for block in blocks(points.shape[0], _VOTES_AT_ONCE // (k + classes)):
+            yield self._index.rings(points[block], k, None if own_rows is None else own_rows[block])
 
     def _outcomes(self, X: Any) -> Iterator[Outcome]:
         for rings in self._rings(X):
@@ -297,25 +321,38 @@ class AutoKNN(Estimator):
         """Predict each row of ``X``. Missing values and unseen categories are allowed."""
         return np.concatenate([outcome.predictions for outcome in self._outcomes(X)])
 
-    def explain(self, X: Any) -> Explanation:
-        """The neighbours behind each prediction, nearest first, with their shares of the vote."""
-        pieces = []
-        for rings in self._rings(X):
+    def answer(self, X: Any, own_rows: Array | None = None, explain: bool = False) -> Answers:
+        """Predictions, probabilities and, if asked for, explanations, from one search.
+
+        ``own_rows`` has, for each row, a position in ``sample_indices_`` to leave out or -1.
+        """
+        pieces, reasons = [], []
+        for rings in self._rings(X, own_rows):
             ballots = rings.ballots(self.weights_)
-            pieces.append(
-                (
-                    self._targets.outcome(rings, ballots).predictions,
-                    self.sample_indices_[rings.rows],
-                    rings.distances,
+            predictions, probabilities = self._targets.outcome(rings, ballots)
+            spreads = self._targets.spreads(rings, ballots) if probabilities is None else None
+            pieces.append((predictions, probabilities, spreads))
+            if explain:
+                shares, tied = (
                     self._targets.shares(rings, ballots),
-                    self._parts.y[rings.rows],
                     rings.sizes[rings.numbers[:, -1]],
                 )
+                reasons.append((rings.rows, rings.distances, shares, tied))
+        joined: Any = [
+            None if part[0] is None else np.concatenate(part) for part in zip(*pieces, strict=True)
+        ]
+        explanation = None
+        if explain:
+            rows, distances, shares, tied = map(np.concatenate, zip(*reasons, strict=True))
+            explanation = Explanation(
+                joined[0], self.sample_indices_[rows], distances, shares, self._parts.y[rows]
             )
-        *parts, tied = map(np.concatenate, zip(*pieces, strict=True))
-        explanation = Explanation(*parts)
-        explanation.tied = tied
-        return explanation
+            explanation.tied = tied
+        return Answers(joined[0], joined[1], joined[2], explanation)
+
+    def explain(self, X: Any) -> Explanation:
+        """The neighbours behind each prediction, nearest first, with their shares of the vote."""
+        return cast(Explanation, self.answer(X, explain=True).explanation)
 
     def training_rows(self, indices: Any) -> Columns:
         """The values of the training rows that ``explain`` names, column by column."""

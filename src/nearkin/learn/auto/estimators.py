@@ -10,12 +10,15 @@ from sklearn.utils import check_array
 from nearkin.arrays import Array, Matrix
 from nearkin.estimating import check_fitted
 from nearkin.learn.auto.base import CLASS_SCORINGS, AutoKNN
+from nearkin.learn.auto.intervals import Calibration
 from nearkin.learn.auto.tuning import Tuner
 from nearkin.learn.auto.voting import Voters
 from nearkin.learn.editing import Condenser, unopposed
 from nearkin.learn.targets import Labels, Values, label_columns
 from nearkin.search.index import Index
 from nearkin.sklearn_internals import StrOptions
+
+_MAX_CALIBRATED = 5000
 
 
 class AutoKNNClassifier(ClassifierMixin, AutoKNN):
@@ -139,7 +142,10 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         return np.sort(order[edited[kept]])
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the vote, in the order of ``classes_``."""
+        """Each class's share of the neighbours, in the order of ``classes_``.
+
+        Class weights change what ``predict`` decides, and not these.
+        """
         return np.concatenate([np.asarray(one.probabilities) for one in self._outcomes(X)])
 
 
@@ -167,3 +173,20 @@ class AutoKNNRegressor(RegressorMixin, AutoKNN):
 
     def _voters(self, y: Array, class_weight: Any = None) -> Voters:
         return Voters(y)
+
+    def calibration(self) -> Calibration:
+        """The errors in ``nearkin train``'s test or, without those, in leave-one-out."""
+        parts = self.parts()
+        if parts.calibration is not None:
+            return parts.calibration
+        if len(parts.y) < 2:
+            return Calibration(np.empty(0), np.empty(0))
+        rows = np.random.default_rng(0).permutation(len(parts.y))[:_MAX_CALIBRATED]
+        answers = self.answer(parts.columns.take(rows), own_rows=rows)
+        return Calibration(parts.y[rows] - answers.predictions, np.asarray(answers.spreads))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """The low and high ends of intervals that hold about this share of new rows' amounts."""
+        answers = self.answer(X)
+        below, above = self.calibration().bounds(np.asarray(answers.spreads), coverage)
+        return answers.predictions + below, answers.predictions + above

@@ -136,3 +136,19 @@ def _refuse_names(given: list[str], fitted: list[str]) -> None:
         if unseen or missing
         else f"{message}Feature names must be in the same order as they were in fit.\n"
     )
+
+
+def group_codes(groups: Any, count: int) -> Array:
+    """A number for each row's group. A row with none is a group of its own."""
+    labels = np.asarray(groups, object)
+    if labels.shape != (count,):
+        raise ValueError(
+            f"groups must have a label for each of the {count:,} rows, not shape {labels.shape}"
+        )
+    codes: dict[Any, int] = {}
+    return np.array(
+        [
+            -1 - row if is_null(label) else codes.setdefault(label, len(codes))
+            for row, label in enumerate(labels)
+        ]
+    )

@@ -8,6 +8,7 @@ from nearkin.columns.matching import TableLayout
 from nearkin.columns.meanings import Columns
 from nearkin.learn.auto.features import Feature
 from nearkin.learn.auto.geometry import Geometry
+from nearkin.learn.auto.intervals import Calibration
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Parts:
     y: Array
     rows: Array  # their numbers, ascending
     table: TableLayout | None = None
+    ids: Array | None = None  # what the training table calls those rows, as text
+    calibration: Calibration | None = None  # for amounts, from a test of the model
 
     def layout(self) -> TableLayout:
         """The training table's; for a model fitted in Python, its columns and then a target."""

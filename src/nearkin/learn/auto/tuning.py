@@ -18,6 +18,7 @@ from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.ties import Rings, TiedIndex, joined
+from nearkin.learn.folds import apart, fewest_others, group_folds
 from nearkin.learn.metric_learning import MetricLearner
 from nearkin.search import threads
 
@@ -36,7 +37,7 @@ _TARGET_SPREAD = 2.0  # against the learner's penalties
 _LOSS = itemgetter(0)
 _MIN_LEARNING_ROWS = 30
 _MAX_MAPPED_WIDTH, _MAX_FORCED_MAP_WIDTH = 64, 1024
-_FOLDS = 3
+_ROUNDS = 3
 _TEXT_WEIGHTS = (0.5, 1.0, 2.0, 5.0)
 
 
@@ -64,6 +65,7 @@ class Tuner:
     seed: int
     n_jobs: int | None
     is_absolute: bool = False
+    folds: Array | None = None  # of the rows' groups; a row is then judged by the other folds alone
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -97,10 +99,11 @@ class Tuner:
     ) -> list[Vote]:
         is_balanced = self.class_weights is not None and np.ptp(self.class_weights) > 0
         most = min(len(self) // 3, max(ks) if is_balanced or self.fixed.k else _MAX_PLAIN_K)
+        others = len(self) - 1 if self.folds is None else fewest_others(self.folds)
         chosen = (
-            [min(self.fixed.k, len(self) - 1)]
+            [min(self.fixed.k, others)]
             if self.fixed.k
-            else [k for k in ks if k <= most] or [1]
+            else [k for k in ks if k <= min(most, others)] or [1]
         )
         return [
             Vote(w, k)
@@ -111,8 +114,18 @@ class Tuner:
     def search(
         self, points: Matrix, metric: str, anchors: Array, votes: list[Vote], n_jobs: int | None
     ) -> Rings:
-        index = TiedIndex(points, self.targets, metric, n_jobs)
-        return index.rings(points[anchors], max(k for _, k in votes), anchors)
+        k = max(k for _, k in votes)
+        if self.folds is None:
+            return TiedIndex(points, self.targets, metric, n_jobs).rings(
+                points[anchors], k, anchors
+            )
+        parts, positions = [], []
+        for some, others in apart(self.folds, anchors):
+            index = TiedIndex(points[others], self.targets[others], metric, n_jobs)
+            rings = index.rings(points[anchors[some]], k)
+            parts.append(rings._replace(rows=others[rings.rows]))
+            positions.append(some)
+        return joined(parts).take(np.argsort(np.concatenate(positions)))
 
     def _each(self, function: Any, items: list[Any]) -> list[Any]:
         """Trials share out the threads, which scales better than each using them all."""
@@ -173,7 +186,7 @@ class Tuner:
         points = start.dense(self.encoded)
         points = (points - points.mean(axis=0)) / (points.std(axis=0).max() or 1)
         learner = MetricLearner(
-            points, Targets(values, are_classes, self._row_weights), self.seed, n_jobs
+            points, Targets(values, are_classes, self._row_weights), self.seed, n_jobs, self.folds
         )
         return replace(
             start, metric=plan.metric, projection=learner.learn(plan.metric, trained, plan.is_full)
@@ -196,35 +209,39 @@ class Tuner:
             for metric in metrics
         ]
 
+    def _rounds(self, anchors: Array) -> list[tuple[Array, Array]]:
+        """The rows to learn from, and the anchors that then judge what was learned."""
+        if self.folds is not None:
+            thirds = np.unique(self.folds, return_inverse=True)[1] % _ROUNDS
+            return [(others, anchors[some]) for some, others in apart(thirds, anchors)]
+        # A large table can spare its anchors. In a small one, each third is judged in turn.
+        is_large = len(anchors) <= 0.55 * len(self) and not np.ptp(self._row_weights)
+        parts = [anchors] if is_large else [anchors[first::_ROUNDS] for first in range(_ROUNDS)]
+        return [(np.setdiff1d(np.arange(len(self)), tested), tested) for tested in parts]
+
     def _dense_geometry(self) -> tuple[Geometry, Rings | None]:
         plain, start = self._plain()
         if not (plans := self._plans()):
             return plain, None
         judge, votes, rows = self.judge(), self.votes(), np.arange(len(self))
-        # A large table can spare its anchors. In a small one, each third is judged in turn.
-        is_large = len(judge.anchors) <= 0.55 * len(self) and not np.ptp(self._row_weights)
-        folds = (
-            [judge.anchors[first::_FOLDS] for first in range(_FOLDS)]
-            if not is_large
-            else [judge.anchors]
-        )
+        rounds = self._rounds(judge.anchors)
 
-        def attempt(task: tuple[_Plan | None, Array], n_jobs: int) -> tuple[Geometry, Rings]:
-            plan, tested = task
-            geometry = (
-                self._learn(start, plan, np.setdiff1d(rows, tested), n_jobs) if plan else plain
-            )
+        def attempt(task: tuple[_Plan | None, Array, Array], n_jobs: int) -> tuple[Geometry, Rings]:
+            plan, trained, tested = task
+            geometry = self._learn(start, plan, trained, n_jobs) if plan else plain
             return geometry, self.search(
                 geometry.points(self.encoded), geometry.metric, tested, votes, n_jobs
             )
 
-        tasks: list[tuple[_Plan | None, Array]] = [(plan, fold) for plan in plans for fold in folds]
-        tested = np.concatenate(folds)
-        results = self._each(attempt, tasks if self.fixed.learn else [*tasks, (None, tested)])
+        tasks: list[tuple[_Plan | None, Array, Array]] = [
+            (plan, *one) for plan in plans for one in rounds
+        ]
+        tested = np.concatenate([tested for _, tested in rounds])
+        results = self._each(attempt, tasks if self.fixed.learn else [*tasks, (None, rows, tested)])
         brief = [v for v in votes if v.weights in ("uniform", "inverse_square", self.fixed.weights)]
         entries = []
-        for first in range(0, len(results), len(folds)):
-            geometries, pieces = zip(*results[first : first + len(folds)], strict=True)
+        for first in range(0, len(results), len(rounds)):
+            geometries, pieces = zip(*results[first : first + len(rounds)], strict=True)
             found = joined(list(pieces)).take(np.argsort(tested))
             entries.append(
                 (smoothed(judge.losses(found, brief), brief).min(), geometries[0], found)
@@ -258,9 +275,11 @@ class Tuner:
         most = max(_MAX_TUNED_VALUES // max(self._width, 12), _MIN_TUNED_ROWS)
         if len(self) > most * 1.2:
             rows = np.sort(np.random.default_rng(self.seed).choice(len(self), most, replace=False))
-            best = replace(
-                self, encoded=self.encoded.take(rows), targets=self.targets[rows]
-            ).geometry()[0]
+            folds = None if self.folds is None else group_folds(self.folds[rows])
+            sample = replace(
+                self, encoded=self.encoded.take(rows), targets=self.targets[rows], folds=folds
+            )
+            best = sample.geometry()[0]
             if best.projection is None:
                 best = replace(
                     best, scaling=Geometry.fit(best.scaling.name, best.metric, self.encoded).scaling

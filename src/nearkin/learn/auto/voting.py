@@ -15,7 +15,7 @@ from nearkin.learn.targets import Labels
 
 class Outcome(NamedTuple):
     predictions: Array
-    probabilities: Array | None  # for classes
+    probabilities: Array | None  # for classes, whatever their weights in the decision
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,16 @@ class Voters:
         if self.classes is None or self.class_weights is None:
             return Outcome(vote.average(ballots, rings.votes.shares[:, None])[:, 0], None)
         winners, scores = vote.elect_mixed(ballots, rings.votes, self.class_weights)
+        if np.ptp(self.class_weights):
+            scores = vote.elect_mixed(ballots, rings.votes, np.ones(len(self.classes))).scores
         return Outcome(self.classes[winners], vote.probabilities(scores))
+
+    def spreads(self, rings: Rings, ballots: Ballots) -> Array:
+        """How far the neighbours' amounts are from their mean, on average."""
+        amounts = rings.votes.shares[rings.numbers]
+        weights = ballots.weights if len(ballots.weights) else np.ones(amounts.shape)
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        return (weights * abs(amounts - (weights * amounts).sum(axis=1, keepdims=True))).sum(axis=1)
 
     def shares(self, rings: Rings, ballots: Ballots) -> Array:
         """The share of the vote that each place's own row has, with the rest of its ring apart."""
