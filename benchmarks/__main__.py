@@ -9,9 +9,9 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from benchmarks import clustering, harness, learning, peers, queries, search, sweep
+from benchmarks import clustering, harness, learning, peers, queries, search, spatial, sweep
 
-SUITES = [search, queries, learning, clustering, sweep]
+SUITES = [search, queries, spatial, learning, clustering, sweep]
 
 
 def processor():

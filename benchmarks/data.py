@@ -18,6 +18,8 @@ TABLES = {
 }
 ARRAYS = {
     "igea": ("igea.npy", None),
+    "lidar1": ("lidar1.npy", None),
+    "lidar2": ("lidar2.npy", None),
     "cities": ("cities500_latlon.npy", None),
     "glove": ("glove_twitter_25d.npz", "X"),
     "sift": ("sift10k.npz", "base"),

@@ -23,6 +23,25 @@ def search(rows, columns, queries, k, prepared=False, **options):
     return shape, lambda: (index or Index(X)).query(Q, k, **options)[1]
 
 
+def beside_a_surface(rows, k):
+    """Queries that lie on a sheet, well above the rows' own."""
+    X, Q = (uniform(rows, 3, seed) * [1, 1, 0.001] + [0, 0, seed / 20] for seed in (0, 1))
+    index = Index(X)
+    return f"{rows} × 3, {rows}, {k}", lambda: index.query(Q, k)[1]
+
+
+def within(rows, radius):
+    index = Index(X := uniform(rows, 3))
+    return f"{rows} × 3, {rows}, r = {radius}", lambda: index.neighborhoods(X, radius).rows
+
+
+def half_copies(rows, columns):
+    X = uniform(rows, columns)
+    X[::2] = X[0]
+    index = Index(X).prepare()
+    return f"{rows} × {columns}, 2000, 10", lambda: index.query(X[:2000], 10)[1]
+
+
 def kmeans(rows, columns, k, predicts=False, dimensions=16):
     """The rows fill so many dimensions, and crowd towards the middle."""
     random = np.random.default_rng(0)
@@ -40,11 +59,11 @@ def small_classifier():
 WORKLOADS = {
     "sweeps": [lambda: search(200_000, 3, 100_000, 10, prepared=True)],
     "guesses": [lambda: search(200_000, 3, 100_000, 10, prepared=True)],
-    "shortlists": [
-        lambda: search(200_000, 3, 200_000, 3, prepared=True),
-        lambda: search(200_000, 3, 200_000, 1, prepared=True, max_distance=0.009),
-    ],
+    "shortlists": [lambda: search(200_000, 3, 200_000, 2, prepared=True)],
     "one_nn": [lambda: search(200_000, 2, 200_000, 1, prepared=True)],
+    "packets": [lambda: beside_a_surface(100_000, 16)],
+    "joins": [lambda: within(100_000, 0.05)],
+    "copies_skipped": [lambda: half_copies(20_000, 64)],
     "one_query": [lambda: search(200_000, 3, 1, 5, prepared=True)],
     "estimates": [lambda: search(3_000, 512, 5, 5)],
     "elkan": [lambda: kmeans(20_000, 256, 64)],

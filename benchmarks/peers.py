@@ -5,6 +5,7 @@ from functools import cache
 from importlib import import_module
 
 import numpy as np
+from joblib import cpu_count
 
 from benchmarks.harness import Contender
 
@@ -14,6 +15,8 @@ PACKAGES = {
     "scikit-learn": "sklearn.neighbors",
     "scikit-learn-intelex": "sklearnex.neighbors",
     "faiss-cpu": "faiss",
+    "napf": "napf",
+    "vesin": "vesin",
 }
 MAX_TREE_COLUMNS = 24  # above this, the peers' trees are far slower than their scans
 MAX_SCANNED_PAIRS = 2e9  # where there is a tree, a scan of more is far slower
@@ -73,12 +76,18 @@ def _faiss(faiss, X, Q, k, metric):
     return found
 
 
+def nanoflann(X):
+    return module("napf").KDT(X, leaf_size=16, nthread=cpu_count())
+
+
 def nearest(X, Q, k, metric="euclidean"):
     """Every installed peer that offers this search."""
     found, algorithms = {}, estimator_algorithms(X, Q)
     if "kd_tree" in algorithms and metric in MINKOWSKI_P:
         if metric == "euclidean" and (pykdtree := module("pykdtree")):
             found["pykdtree"] = Contender(lambda: pykdtree.KDTree(X), lambda tree: tree.query(Q, k))
+        if metric == "euclidean" and X.dtype == Q.dtype and module("napf"):
+            found["nanoflann"] = Contender(lambda: nanoflann(X), lambda tree: tree.knn_search(Q, k))
         for rule, balanced in (("median", True), ("midpoint", False)):
             found[f"SciPy {rule}"] = Contender(
                 lambda b=balanced: module("scipy").cKDTree(X, balanced_tree=b, compact_nodes=b),

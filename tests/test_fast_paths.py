@@ -12,10 +12,14 @@ from tests.oracle import assert_nearest, assert_within, make_data, plain_distanc
 pytestmark = pytest.mark.parametrize("is_taken", [True, False])
 
 
-@pytest.mark.parametrize("path", ["sweeps", "guesses", "shortlists", "one_nn", "one_query"])
+@pytest.mark.parametrize(
+    "path", ["sweeps", "guesses", "shortlists", "one_nn", "packets", "joins", "one_query"]
+)
 @pytest.mark.parametrize(("kind", "columns"), [("normal", 3), ("grid", 2), ("clusters", 8)])
 def test_trees(rng, path, is_taken, kind, columns):
-    X, Q = np.split(make_data(rng, kind, 3500, columns), [3200 if path == "shortlists" else 1500])
+    X, Q = np.split(
+        make_data(rng, kind, 3500, columns), [3200 if path in ("shortlists", "packets") else 1500]
+    )
     index, matrix = Index(X, algorithm="kd_tree"), plain_distances(Q[:300], X, "euclidean")
     with fast_paths.forced(path, is_taken):
         for count, k in ((300, 1), (300, 9), (1, 4)):

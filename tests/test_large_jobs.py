@@ -25,6 +25,8 @@ SHRUNK = {
     "search.engines.building._COPIED_AT_ONCE": 300,
     "search.engines.encoding._ENCODED_AT_ONCE": 4000,
     "search.costs.CALL": 40_000,
+    "search.engines.joins._FIRST_CAPACITY": 8,
+    "search.engines.joins._FIRST_LIST": 40,
     "search.engines.scans._MAX_KEPT_FLOAT_BYTES": 0,
     "search.engines.scans._PACKED_VALUES": 6000,
     "search.engines.scans._RESULT_SET_BYTES": 200_000,

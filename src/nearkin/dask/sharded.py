@@ -61,7 +61,7 @@ class ShardedIndex:
         entries = zip(blocks.parts, self.firsts, targets, blocks.sizes, strict=True)
         make_piece = delayed(partial(shard.make_piece, recipe))
         pieces = [make_piece(*entry) for *entry, size in entries if size]
-        has_bounds = resolved.space is not None and resolved.space.is_exact
+        has_bounds = resolved.flat_space is not None and resolved.flat_space.is_exact
         is_regrouped = (
             has_bounds
             and blocks.width <= _MAX_REGROUPED_WIDTH

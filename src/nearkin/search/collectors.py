@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.kernels.collect.answers import deal_pairs, merge_nearest, sort_groups
+from nearkin.kernels.collect.answers import merge_nearest, sort_groups
 from nearkin.kernels.collect.job import Output, nearest_output, pair_output
 from nearkin.kernels.collect.sorting import SORT_LANES, Pairs
 from nearkin.search import costs, threads
@@ -84,7 +84,7 @@ def within(engine: Engine, batch: QueryBatch, count_only: bool) -> tuple[Array, 
         def run(task: Task, output: Output) -> Iterator[None]:
             for _ in task.run(output):
                 if not count_only and output.pair_count[0] > len(output.rows):
-                    _check_pairs_fit(int(counts.sum()))
+                    check_pairs_fit(int(counts.sum()))
                 yield
 
         threads.run(
@@ -92,7 +92,7 @@ def within(engine: Engine, batch: QueryBatch, count_only: bool) -> tuple[Array, 
         )
         if count_only:
             return counts.sum(axis=0), []
-        _check_pairs_fit(int(counts.sum()))
+        check_pairs_fit(int(counts.sum()))
         again = []
         for index, (task, output) in enumerate(zip(plan.tasks, outputs, strict=True)):
             if output.pair_count[0] > len(output.rows):
@@ -102,9 +102,9 @@ def within(engine: Engine, batch: QueryBatch, count_only: bool) -> tuple[Array, 
     return counts.sum(axis=0), [_listed(output) for output in outputs]
 
 
-def _check_pairs_fit(pairs: int) -> None:
+def check_pairs_fit(pairs: int, size: int = _BYTES_PER_PAIR) -> None:
     advice = "use a smaller radius, fewer queries at a time, or count_only=True"
-    check_fits(pairs * _BYTES_PER_PAIR, f"{pairs:,} or more pairs within the radius", advice)
+    check_fits(pairs * size, f"{pairs:,} or more pairs within the radius", advice)
 
 
 def _listed(output: Output) -> Found:
@@ -113,20 +113,15 @@ def _listed(output: Output) -> Found:
     return Found(Pairs(output.distances[:used], output.rows[:used]), output.owners[:used])
 
 
-def group(counts: Array, lists: list[Found], by_row: bool, n_jobs: int | None) -> Neighborhoods:
-    """Gather pairs by query, in row order or by (distance, row)."""
-    offsets = np.concatenate([[0], np.cumsum(counts)])
-    total = int(offsets[-1])
-    grouped, cursors = new_pairs(total), offsets[:-1].copy()
-    while lists:
-        deal_pairs(*lists.pop(), cursors, grouped)
+def sort_each(found: Neighborhoods, by_row: bool, n_jobs: int | None) -> None:
+    """Sort each query's pairs, in row order or by (distance, row)."""
+    counts, total = np.diff(found.offsets), len(found.rows)
 
     def sort(block: slice) -> None:
         capacity = int(counts[block].max()) + SORT_LANES
-        bounds = offsets[block.start : block.stop + 1]
-        sort_groups(grouped, bounds, by_row, new_pairs(capacity), new_pairs(capacity))
+        bounds = found.offsets[block.start : block.stop + 1]
+        sort_groups(Pairs(*found[:2]), bounds, by_row, new_pairs(capacity), new_pairs(capacity))
 
     workers = threads.thread_count(n_jobs, total * costs.SORTING)
     most = _MAX_SORTED_AT_ONCE * len(counts) // max(total, 1)
     threads.map_threads(sort, threads.shares(len(counts), workers, most), workers)
-    return Neighborhoods(*grouped, offsets)

@@ -49,7 +49,7 @@ def is_interpreted(metric: Metric, sparse: bool = False) -> bool:
 
 def _measure(metric: Metric, dtype: type, sparse: bool) -> Kernel:
     if metric.function is None:
-        return (sparse_measure if sparse else dense_measure)(metric.definition.formula, dtype)
+        return (sparse_measure if sparse else dense_measure)(metric.formula, dtype)
     if is_interpreted(metric, sparse):
         return callables.python_measure
     arguments = inspect.signature(metric.function).bind(None, None, **metric.keywords)
@@ -62,7 +62,12 @@ def make_computer(
 ) -> DistanceComputer:
     """``rows`` describes the memory of ``stored``, whose first axis is the place."""
     dtype, width, estimator = stored.dtype.type, stored.shape[1], 0
-    if screens and rows.column_step == 1 and metric.definition.has_estimate(width):
+    if (
+        screens
+        and rows.column_step == 1
+        and metric.periods is None
+        and metric.definition.has_estimate(width)
+    ):
         estimator = _address(estimates.dense_estimate(metric.definition.estimate, dtype))
     address = _address(_measure(metric, dtype, not rows.column_step))
     return DistanceComputer(

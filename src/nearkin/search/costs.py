@@ -47,6 +47,8 @@ SORTING = 30  # a pair of a radius search
 
 # Trees
 TREE_STEP = Linear(17, 55)  # bounding a node's children, or reading a leaf
+PACKET_STEP = 1000  # a leaf, for a packet of queries
+JOIN_CANDIDATE = 2  # for one query of a group
 TREE_QUERY = Linear(50, 0)  # putting a query in order with the others
 TREE_LEVEL = Linear(1.2, 4)  # building, per row and binary split
 _RADIUS_K = 50  # a radius is taken to hold about so many rows

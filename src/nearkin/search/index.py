@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import NO_INT64, Array, Matrix, is_sparse
+from nearkin.arrays import NO_FLOATS, NO_INT64, Array, Matrix, is_sparse
 from nearkin.forks import LockPerProcess
 from nearkin.kernels.collect.sorting import Pairs
-from nearkin.search import collectors, fast_paths, metrics
+from nearkin.search import collectors, fast_paths, lookups, metrics, radius
 from nearkin.search.checks import (
     MAX_ROWS,
     as_numbers,
@@ -28,7 +28,6 @@ from nearkin.search.segments import Segment, State
 from nearkin.search.threads import check_n_jobs
 
 _NO_RADIUS = np.array([np.inf])
-_MAX_LOOKED_UP = 128  # neighbours, on the short path for one query
 _SERVER_QUERIES = 1e9
 _SERVER_K = 10
 
@@ -48,12 +47,13 @@ class Index:
         two rows. One compiled with ``numba.njit`` runs at compiled speed.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
     leaf_size : int, optional
-        The most rows in a tree's leaf. It changes speed only.
+        About how many rows a tree's leaf holds. It changes speed only.
     n_jobs : int, optional
         The most threads to use; by default, every core that the process may use.
     **metric_params
         ``p`` and ``w`` for "minkowski", ``V`` for "seuclidean", ``V`` or ``VI`` for "mahalanobis",
-        or a function's keywords.
+        or a function's keywords. The Minkowski metrics take ``boxsize``, a period for all columns
+        or for each, where 0 is none. Rows must lie in the box, and queries are moved into it.
 
     Attributes
     ----------
@@ -96,6 +96,7 @@ class Index:
         elif not self._is_sparse:
             rows = checked_copy(rows, "X", may_be_nan, n_jobs)
         resolved.check_values(rows, "X")
+        resolved.check_stored(rows, "X")
         if algorithm == "kd_tree" and not resolved.fits_kd_tree:
             raise ValueError(f"algorithm 'kd_tree' cannot bound the metric {resolved.name!r}")
         self._matrix: Array | None = None
@@ -161,18 +162,10 @@ class Index:
         indices : int64 array of shape (queries, k)
         """
         state = self._state
-        if (
-            type(Q) is np.ndarray
-            and Q.shape == (1, self.n_features)
-            and type(k) is int
-            and 0 < k <= _MAX_LOOKED_UP
-            and k <= state.live
-            and fast_paths.takes("one_query")
-            and max_distance is None
-            and Q.dtype.char in "fd"
-            and math.isfinite(sum(Q.tolist()[0]))
-            and (found := state.lookup(Q, k)) is not None
-        ):
+        is_quick = (
+            type(k) is int and 0 < k <= lookups.MAX_K and k <= state.live and max_distance is None
+        )
+        if is_quick and self._is_one(Q) and (found := state.lookup(Q, k)) is not None:
             return found
         k, available = check_count(k, "k"), state.live - (Q is None)
         if k > available:
@@ -226,24 +219,80 @@ class Index:
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True")
         if count_only:
-            return self._within(Q, r, count_only=True)[0]
-        distances, rows, offsets = self.neighborhoods(Q, r, sort_results)
+            return radius.counts_within(*self._radius_searches(Q, r))
+        distances, rows, offsets = self.neighborhoods(Q, r, sort_results, return_distance)
         indices = split(rows, offsets)
         return (indices, split(distances, offsets)) if return_distance else indices
 
-    def neighborhoods(self, Q: Any, r: Any, sort_results: bool = False) -> Neighborhoods:
-        """``query_radius`` as three flat arrays, laid out as a compressed sparse row matrix is."""
-        found = collectors.group(
-            *self._within(Q, r, count_only=False), not sort_results, self.n_jobs
+    def neighborhoods(
+        self, Q: Any, r: Any, sort_results: bool = False, return_distance: bool = True
+    ) -> Neighborhoods:
+        """``query_radius`` as three flat arrays, laid out as a compressed sparse row matrix is.
+
+        Without ``return_distance``, the distances are empty.
+        """
+        is_quick = isinstance(r, float | int) and not sort_results and self._is_one(Q)
+        if is_quick and (pairs := self._state.lookup(Q, 0, r, return_distance)) is not None:
+            return Neighborhoods(
+                pairs.keys,
+                pairs.items,
+                np.array((0, len(pairs.items))),
+            )
+        found = radius.pairs_within(
+            *self._radius_searches(Q, r), self.n_jobs, sort_results, return_distance
         )
         self._metric.report(found.distances)
-        return found
+        return found if return_distance else Neighborhoods(NO_FLOATS, found.rows, found.offsets)
+
+    def pairs(self, r: float, return_distance: bool = True) -> tuple[Array, ...]:
+        """Each pair of stored rows within ``r`` of each other, once.
+
+        Returns
+        -------
+        The lower row numbers, the higher ones and, with ``return_distance``, the distances. Pairs
+        are in the order of their lower number, and then of their higher.
+
+        Examples
+        --------
+        >>> from nearkin import Index
+        >>> Index([[0], [5], [1], [9]], boxsize=10).pairs(1)
+        (array([0, 0]), array([2, 3]), array([1., 1.]))
+        """
+        state = self._state
+        queries, numbers = self._queries(state, None)
+        numbers = NO_INT64 if numbers is None else numbers
+        searches = (
+            (segment, engine, batch._replace(skips=segment.last_up_to(numbers)))
+            for segment, engine, batch in _batches(state, queries, 0, self._radii(r, "r", 1), None)
+        )
+        found = radius.pairs_within(
+            searches, len(numbers), self.n_jobs, False, return_distance, only_later=True
+        )
+        both = np.repeat(numbers, np.diff(found.offsets)), found.rows
+        return (*both, self._metric.report(found.distances)) if return_distance else both
+
+    def count_pairs(self, Q: Any, r: Any, weights: tuple[Any, Any] | None = None) -> Array:
+        """For each radius in ``r``, how many pairs of a query and a row are within it.
+
+        With ``weights``, one array by query and one by row number, a pair counts for their product.
+        """
+        state, queries = self._state, self._as_queries(self._like_stored(Q, "Q"))
+        radii, places = np.unique(
+            as_radii(r, "r", np.size(r), allow_negative=True), return_inverse=True
+        )
+        if weights is not None:
+            weights = np.asarray(weights[0], np.float64), np.asarray(weights[1], np.float64)
+            if (weights[0].shape, weights[1].shape) != ((queries.shape[0],), (state.next_number,)):
+                raise ValueError("weights must have a number for each query, and one for each row")
+        searches = _batches(state, queries, 0, radii[-1:], None) if len(radii) else ()
+        return radius.count_pairs(searches, radii, weights)[places]
 
     def add(self, X: Any) -> Array:
         """Add rows, and return their numbers. A number is never used twice."""
         if self._matrix is not None:
             raise ValueError("rows cannot be added under the precomputed metric")
         rows = self._like_stored(X, "X")
+        self._metric.check_stored(rows, "X")
         with self._changing():
             before = self._state
             if before.live + rows.shape[0] > MAX_ROWS:
@@ -289,6 +338,22 @@ class Index:
             collectors.nearest(engine, batch._replace(rows=queries[:1]))
         return self
 
+    def _is_one(self, Q: Any) -> bool:
+        """Whether this is one finite query, as the short path needs it."""
+        return (
+            type(Q) is np.ndarray
+            and Q.shape == (1, self.n_features)
+            and Q.dtype.char in "fd"
+            and math.isfinite(sum(Q.tolist()[0]))
+            and fast_paths.takes("one_query")
+        )
+
+    def _radius_searches(self, Q: Any, r: Any) -> tuple[radius.Searches, int]:
+        state = self._state
+        queries, own_numbers = self._queries(state, Q)
+        radii = self._radii(r, "r", queries.shape[0])
+        return _batches(state, queries, 0, radii, own_numbers), queries.shape[0]
+
     def _like_stored(self, data: Any, name: str) -> Matrix:
         rows = self._metric.check(data, name, self.n_features, self.n_jobs)
         if self._is_sparse == is_sparse(rows):
@@ -305,7 +370,7 @@ class Index:
     def _as_queries(self, rows: Matrix) -> Matrix:
         if self._is_sparse or self._matrix is not None:
             rows = rows.astype(np.float64, copy=False)
-        return rows if self._is_sparse else by_rows(rows, self.n_jobs)
+        return rows if self._is_sparse else by_rows(self._metric.as_queries(rows), self.n_jobs)
 
     def _queries(self, state: State, Q: Any) -> tuple[Matrix, Array | None]:
         if Q is not None:
@@ -315,22 +380,9 @@ class Index:
         rows, numbers = state.contents()
         return self._as_queries(rows if self._matrix is None else self._matrix[numbers]), numbers
 
-    def _radii(self, radius: Any, name: str, count: int) -> Array:
+    def _radii(self, given: Any, name: str, count: int) -> Array:
         may_be_negative = self._metric.definition.may_be_negative
-        return as_radii(radius, name, count, allow_negative=may_be_negative)
-
-    def _within(self, Q: Any, r: Any, count_only: bool) -> tuple[Array, list[collectors.Found]]:
-        state = self._state
-        queries, own_numbers = self._queries(state, Q)
-        radii = self._radii(r, "r", queries.shape[0])
-        counts, lists = np.zeros(queries.shape[0], np.int64), []
-        for segment, engine, batch in _batches(state, queries, 0, radii, own_numbers):
-            more, found = collectors.within(engine, batch, count_only)
-            counts += more
-            for listed in found:
-                segment.renumber(listed.pairs.items)
-            lists += found
-        return counts, lists
+        return as_radii(given, name, count, allow_negative=may_be_negative)
 
 
 def _batches(

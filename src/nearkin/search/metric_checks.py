@@ -83,3 +83,34 @@ def bind_mahalanobis(width: int, V: Any = None, VI: Any = None) -> Bound:
     except np.linalg.LinAlgError:
         raise ValueError("V is singular; pass its pseudo-inverse as VI") from None
     return Bound("mahalanobis", matrix.ravel(), spaces.whitened_space(matrix))
+
+
+def as_periods(boxsize: Any, width: int) -> Array:
+    """Each axis's period. A size of 0 means that the axis does not wrap, as in SciPy."""
+    sizes = np.asarray(boxsize)
+    if (
+        sizes.dtype.kind not in "iuf"
+        or sizes.shape not in ((), (1,), (width,))
+        or not (sizes >= 0).all()
+    ):
+        raise ValueError(
+            f"boxsize must be a length that is not negative, or one for each of the {width} columns"
+        )
+    return np.broadcast_to(np.where(sizes > 0, sizes.astype(np.float64), np.inf), width).copy()
+
+
+def check_inside(rows: Array, name: str, periods: Array) -> None:
+    is_outside = ((rows < 0) | (rows >= periods)) & (periods < np.inf)
+    _refuse_first(
+        is_outside, rows, name, "rows must lie in the periodic box, from 0 to below boxsize"
+    )
+
+
+def wrapped(rows: Array, periods: Array) -> Array:
+    """Each row's image in the box."""
+    is_outside = ((rows < 0) | (rows >= periods)) & (periods < np.inf)
+    if not is_outside.any():
+        return rows
+    inside = np.mod(rows, periods, out=rows.astype(np.float64), where=is_outside)
+    inside[inside == periods] = 0  # just below 0 rounds up to the period
+    return inside

@@ -20,6 +20,7 @@ class Definition:
     """Only the formula is needed. The other fields allow more inputs, or faster searches."""
 
     formula: Formula | None  # the exact function; None where the user brings it
+    periodic: Formula | None = None  # the same in a periodic box, if it takes ``boxsize``
     aliases: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
     bind: Callable[..., Bound] | None = None  # from the rows' width and the parameters
@@ -44,6 +45,7 @@ class Definition:
 METRICS: dict[str, Definition] = {
     "euclidean": Definition(
         formulas.euclidean,
+        periodic=formulas.periodic_euclidean,
         aliases=("l2",),
         allows_sparse=True,
         space=lambda width: Space("l2", is_exact=True),
@@ -53,6 +55,7 @@ METRICS: dict[str, Definition] = {
     ),
     "sqeuclidean": Definition(
         formulas.squared_euclidean,
+        periodic=formulas.periodic_squared_euclidean,
         allows_sparse=True,
         space=lambda width: Space("l2", Reach(ROOT, ROUNDING, TINY)),
         tree="kd_tree",
@@ -61,6 +64,7 @@ METRICS: dict[str, Definition] = {
     ),
     "manhattan": Definition(
         formulas.manhattan,
+        periodic=formulas.periodic_manhattan,
         aliases=("l1", "cityblock"),
         allows_sparse=True,
         space=lambda width: Space("l1", is_exact=True),
@@ -70,6 +74,7 @@ METRICS: dict[str, Definition] = {
     ),
     "chebyshev": Definition(
         formulas.chebyshev,
+        periodic=formulas.periodic_chebyshev,
         aliases=("infinity",),
         allows_sparse=True,
         space=lambda width: Space("max", is_exact=True),
@@ -77,6 +82,7 @@ METRICS: dict[str, Definition] = {
     ),
     "minkowski": Definition(
         formulas.minkowski,
+        periodic=formulas.periodic_minkowski,
         aliases=("p",),
         parameters=("p", "w"),
         bind=metric_checks.bind_minkowski,

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array, Matrix, is_sparse
+from nearkin.kernels.distance.formulas import Formula
 from nearkin.search.checks import as_matrix
-from nearkin.search.metric_checks import Bound
+from nearkin.search.metric_checks import Bound, as_periods, check_inside, wrapped
 from nearkin.search.metric_table import ALIASES, METRICS, NAMES, Definition
 from nearkin.search.row_types import for_given_rows
 from nearkin.search.spaces import Space
@@ -25,10 +26,28 @@ class Metric:
     space: Space | None = None
     function: Callable[..., float] | None = None
     keywords: dict[str, Any] = field(default_factory=dict)
+    periods: Array | None = None
 
     @property
     def definition(self) -> Definition:
         return METRICS[self.name]
+
+    @property
+    def formula(self) -> Formula | None:
+        return self.definition.formula if self.periods is None else self.definition.periodic
+
+    @property
+    def flat_space(self) -> Space | None:
+        """The space, unless it wraps round. Only a kd-tree can filter in one that does."""
+        return self.space if self.periods is None else None
+
+    def as_queries(self, rows: Matrix) -> Matrix:
+        return rows if self.periods is None else wrapped(rows, self.periods)
+
+    def check_stored(self, rows: Matrix, name: str) -> None:
+        """Queries may lie outside a periodic box, but the rows to search among may not."""
+        if self.periods is not None:
+            check_inside(rows, name, self.periods)
 
     @property
     def fits_kd_tree(self) -> bool:
@@ -48,11 +67,11 @@ class Metric:
         if not is_sparse(rows):
             if self.definition.check:
                 self.definition.check(rows, name)
-        elif not self.definition.allows_sparse or len(self.params) > 1:
+        elif not self.definition.allows_sparse or len(self.params) > 1 or self.periods is not None:
             valid = [key for key, row in METRICS.items() if row.allows_sparse and row.formula]
             raise ValueError(
                 f"Metric '{self.name}' not valid for sparse input, as {name} is. "
-                f"Use one of {sorted(valid)} without weights, or a callable."
+                f"Use one of {sorted(valid)} without weights or a box, or a callable."
             )
 
     def report(self, distances: Array) -> Array:
@@ -78,10 +97,23 @@ def resolve(metric: Any, params: dict[str, Any], width: int) -> Metric:
         advice = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(NAMES)}"
         raise ValueError(f"unknown metric {metric!r}; {advice}")
     name = ALIASES.get(metric, metric)
+    if "boxsize" in params and METRICS[name].periodic:
+        return _in_box(name, dict(params), width)
     if params and (unknown := sorted(set(params) - set(METRICS[name].parameters))):
         raise ValueError(f"metric {metric!r} takes no parameter {unknown[0]!r}")
     bound = bind(width, **params) if (bind := METRICS[name].bind) else Bound(name)
     return Metric(*bound) if len(bound.params) else _plain(bound.name, width)
+
+
+def _in_box(name: str, params: dict[str, Any], width: int) -> Metric:
+    boxsize = params.pop("boxsize")
+    flat = resolve(name, params, width)
+    if boxsize is None or np.isinf(periods := as_periods(boxsize, width)).all():
+        return flat
+    # The formulas take the power, the weights and then the periods.
+    leading = np.append(flat.params, np.ones(width)) if len(flat.params) == 1 else flat.params
+    space = flat.space if flat.space and flat.space.is_identity else None
+    return replace(flat, params=np.append(leading, periods), space=space, periods=periods)
 
 
 def resolve_for(given: Any, rows: Matrix, metric: Any, params: dict[str, Any]) -> Metric:

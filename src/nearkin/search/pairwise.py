@@ -39,6 +39,8 @@ def pairwise_distances(
     if resolved.name == "precomputed":
         return queries.astype(np.float64)
     stored = queries if Y is None else resolved.check(Y, "Y", queries.shape[1])
+    resolved.check_stored(stored, "X" if Y is None else "Y")
+    queries = resolved.as_queries(queries)
     if is_sparse(queries) or is_sparse(stored):
         from scipy.sparse import csr_array
 

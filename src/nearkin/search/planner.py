@@ -58,7 +58,7 @@ def _tree(settings: Settings, rows: Array, algorithm: str = "kd_tree") -> TreeEn
 
 
 def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
-    space = settings.metric.space
+    space = settings.metric.flat_space
     if space is None or name == "none":
         return ScanEngine(settings.metric, rows)
     in_bytes = name != "float32" and _fits_bytes(settings.metric, rows)
@@ -73,6 +73,8 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
 def first_tree(settings: Settings, rows: Array) -> str | None:
     """The kind of tree that is built for new dense rows at once, if any is."""
     metric, algorithm = settings.metric, settings.algorithm
+    if metric.periods is not None:
+        return "kd_tree" if algorithm != "brute" and metric.fits_kd_tree else None
     if algorithm in ("kd_tree", "ball_tree") and (metric.fits_kd_tree or metric.is_triangular):
         return algorithm
     is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _MIN_TREE_ROWS
@@ -93,6 +95,8 @@ def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
 
 def is_open(settings: Settings, engine: Engine) -> bool:
     """Whether more queries could justify another engine."""
+    if settings.metric.periods is not None:
+        return False
     if isinstance(engine, TreeEngine):
         return settings.algorithm == "auto" and engine.tree.width > _ALWAYS_TRIED_WIDTH // 2
     is_dense_scan = isinstance(engine, ScanEngine) and not is_sparse(engine.stored)

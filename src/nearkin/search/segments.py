@@ -8,7 +8,8 @@ import numpy as np
 
 from nearkin.arrays import NO_INT64, Array, Matrix, is_sparse
 from nearkin.kernels.collect.sorting import Pairs
-from nearkin.search import planner
+from nearkin.kernels.tree.join import Numbering
+from nearkin.search import lookups, planner
 from nearkin.search.collectors import merge
 from nearkin.search.engines.base import Engine, QueryBatch
 from nearkin.search.planner import Settings
@@ -70,6 +71,16 @@ class Segment:
         elif self.first:
             np.add(rows, self.first, out=rows, where=rows >= 0)
 
+    @property
+    def numbering(self) -> Numbering:
+        return Numbering(self.first, NO_INT64 if self.numbers is None else self.numbers)
+
+    def last_up_to(self, numbers: Array) -> Array:
+        """For each number, the engine's last row whose number is no larger, or -1."""
+        if self.numbers is None:
+            return np.clip(numbers - self.first, -1, self.size - 1)
+        return np.searchsorted(self.numbers, numbers, "right") - 1
+
     def find(self, numbers: Array) -> Array:
         """The engine's row for each number, or -1."""
         if self.numbers is None:
@@ -129,18 +140,22 @@ class State:
     next_number: int = 0
     live: int = 0
 
-    def lookup(self, query: Array, k: int) -> tuple[Array, Array] | None:
-        """One finite query by the engines' short paths, if they all have one."""
+    def lookup(
+        self, query: Array, k: int, radius: float = np.inf, with_distances: bool = True
+    ) -> Any:
+        """One finite query by the engines' short paths, if they all have one; see ``lookups``."""
         best = None
         for segment in self.segments:
             engine: Any = segment.choice.engine
             if segment.removed or not engine.has_lookup:
                 return None
-            found = engine.lookup(query, k)
             if self.live == engine.size == self.next_number:
-                return found
-            segment.renumber(found[1])
-            best = Pairs(*found) if best is None else merge(best, Pairs(*found))
+                return lookups.lookup(engine, query, k, radius, with_distances)
+            if not k:
+                return None
+            found = Pairs(*lookups.lookup(engine, query, k, radius, True))
+            segment.renumber(found.items)
+            best = found if best is None else merge(best, found)
         return best and (best.keys, best.items)
 
     def contents(self) -> tuple[Matrix, Array]:

@@ -15,8 +15,8 @@ from nearkin.arrays import Array
 from nearkin.columns.meanings import DATE, NUMBER, TEXT
 from nearkin.learn.auto.features import Feature, encode
 from nearkin.learn.auto.geometry import Geometry
-from nearkin.learn.auto.ties import row_hashes
 from nearkin.learn.metric_learning import others_nearest
+from nearkin.search.equal_rows import row_hashes
 from nearkin.search.index import Index
 from nearkin.workflows.datasets import Dataset
 from nearkin.workflows.groups import value_codes

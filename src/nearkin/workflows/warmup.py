@@ -21,6 +21,7 @@ def _exercise(index: nearkin.Index, rows: Any) -> None:
     for k, dtype in ((1, np.float64), (3, np.float32)):
         index.query(rows.astype(dtype), k)
     index.neighborhoods(rows[:9], 0.1)
+    index.query_radius(rows[:9], 0.0)
     index.add(rows[:2])
     index.query(rows[:2], 2)
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.collect.job import BOUNDS, CHORD, ROOT, SUMS, Database, Job
+from nearkin.kernels.collect.job import CHORD, ROOT, Database, Job
 from nearkin.kernels.collect.sorting import SORT_LANES, Pairs, key_at_rank, pairs_part
 from nearkin.kernels.distance.formulas import HUGE, TINY
 from nearkin.kernels.machine.bitmasks import bits_at_most, lowest_bit
@@ -41,7 +41,6 @@ RESULT_SET = np.dtype(
         ("worst_row", np.int64),
         ("limit", np.float64),
         ("bound", np.float64),  # ``worst``, or a guess at what it will come to
-        ("inside", np.float64),  # keys below this need only be counted
         ("scale", np.float64),  # from the filter space to the traversal's units
         ("slack", np.float64),  # this query's rounding error, in those units
     ],
@@ -100,26 +99,6 @@ def open_result_set(job: Job, result: Any, query: int, scale: float, slack: floa
     result.worst, result.worst_row = queries.radii[min(query, len(queries.radii) - 1)], NO_ROW
     result.limit, result.bound = key_limit(job.database, result, result.worst), result.worst
     result.trigger = queries.k if result.limit == np.inf else 2 * queries.k + EXTRA_CANDIDATES
-
-
-@inline
-def count_inside(job: Job, result: Any) -> None:
-    """When pairs are only being counted, let the traversal count those well within the radius."""
-    database, output = job.database, job.output
-    result.inside = 0.0
-    if job.queries.k or database.keys == BOUNDS or len(database.removed_at):
-        return
-    if not len(output.rows) or output.pair_count[0] > len(output.rows):
-        radius = min(result.worst * result.worst if database.keys == SUMS else result.worst, HUGE)
-        result.inside = radius * (1 - 2.0**-28) - TINY
-        result.found -= (result.inside > 0) & (result.skip >= 0)  # the query's own row, at 0
-
-
-@inline
-def count_unlisted(job: Job, result: Any, count: int) -> None:
-    """Count pairs without listing them. The total tells a second run how much memory it needs."""
-    result.found += count
-    job.output.pair_count[0] += count
 
 
 @inline

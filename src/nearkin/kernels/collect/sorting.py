@@ -84,7 +84,7 @@ def _place_by_rank(keys: Span, source: Pairs, count: int, target: Pairs) -> None
 
 
 @inline
-def _mend(pairs: Pairs, count: int, moves: int) -> bool:
+def mend(pairs: Pairs, count: int, moves: int) -> bool:
     """An insertion sort, which gives up after about so many moves."""
     keys, items = pairs
     for index in range(1, count):
@@ -112,7 +112,7 @@ def _rank_sort(source: Pairs, count: int, target: Pairs) -> None:
         if step == 1:
             for index in range(count):
                 source.keys[index], source.items[index] = target.keys[index], target.items[index]
-        elif _mend(target, count, count * count if step else count // 2 + _FEW_MOVES):
+        elif mend(target, count, count * count if step else count // 2 + _FEW_MOVES):
             return
 
 

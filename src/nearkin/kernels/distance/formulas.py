@@ -145,16 +145,37 @@ euclidean = _root_of_powers(difference, _add_square, _square_root)
 squared_euclidean = _fold(difference, add_square)
 manhattan = _fold(difference, add_magnitude)
 chebyshev = _fold(difference, keep_largest)
-_weighted_chebyshev = _fold(_weighty_difference, keep_largest)
-_finite_minkowski = _root_of_powers(_weighty_difference, _add_power, _root)
+
+
+def _minkowski(term: Formula) -> Formula:
+    widest, finite = _fold(term, keep_largest), _root_of_powers(term, _add_power, _root)
+
+    @inline
+    def any_power(batch: Batch, query: Span, params: Span) -> Vector:
+        return widest(batch, query, params) if params[0] == np.inf else finite(batch, query, params)
+
+    return any_power
 
 
 @inline
-def minkowski(batch: Batch, query: Span, params: Span) -> Vector:
-    if params[0] == np.inf:
-        return _weighted_chebyshev(batch, query, params)
-    return _finite_minkowski(batch, query, params)
+def _periodic_difference(batch: Batch, query: Span, params: Span, axis: int) -> Vector:
+    """The shorter way round. ``params`` ends with each axis's period, which may be infinite."""
+    direct = abs(difference(batch, query, params, axis))
+    return minimum(params[len(params) - len(query) + axis] - direct, direct)
 
+
+@inline
+def _weighty_periodic_difference(batch: Batch, query: Span, params: Span, axis: int) -> Vector:
+    return (
+        _periodic_difference(batch, query, params, axis) if _weight(params, axis) else filled(0.0)
+    )
+
+
+periodic_euclidean = _root_of_powers(_periodic_difference, _add_square, _square_root)
+periodic_squared_euclidean = _fold(_periodic_difference, add_square)
+periodic_manhattan = _fold(_periodic_difference, add_magnitude)
+periodic_chebyshev = _fold(_periodic_difference, keep_largest)
+minkowski, periodic_minkowski = map(_minkowski, (_weighty_difference, _weighty_periodic_difference))
 
 _mismatches = _fold(difference, add_mismatch)
 

@@ -5,11 +5,11 @@ import numpy as np
 from nearkin.kernels.machine.compiler import kernel
 from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import lane_numbers, select, sqrt, total
-from nearkin.kernels.tree.bounds import leaf_keys
+from nearkin.kernels.tree.bounds import Variant, leaf_keys
 from nearkin.kernels.tree.layout import LEAF_LANES, Tree
 
 _CACHED_VALUES = 2048
-_squares = leaf_keys("l2")
+_squares = leaf_keys(Variant("l2"))
 
 
 @kernel

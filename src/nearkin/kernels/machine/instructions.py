@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from nearkin.kernels.machine.bitmasks import count_bits, set_lanes
 from nearkin.kernels.machine.cache import has_feature
+from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.internals import processor
-from nearkin.kernels.machine.spans import element_pointer
-from nearkin.kernels.machine.vectors import call_llvm, shuffle
+from nearkin.kernels.machine.spans import Span, element_pointer
+from nearkin.kernels.machine.vectors import Vector, call_llvm, convert, gather, load, shuffle, store
 
 # Whether a lane sums the products of its two bytes in one instruction, which beats float32.
 HAS_BYTE_PRODUCTS = has_feature("avx2")
@@ -144,3 +147,42 @@ def swap_shared(typer: Any, span: Any, index: Any, old: Any, new: Any) -> Any:
         return builder.extract_value(builder.cmpxchg(pointer, *args[2:], "seq_cst"), 1)
 
     return types.boolean(span, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _compress(typer: Any, vector: Any, bitmask: Any) -> Any:
+    """Of eight lanes, those whose bits are set, moved to the front."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = builder.bitcast(
+            builder.trunc(args[1], ir.IntType(8)), ir.VectorType(ir.IntType(1), 8)
+        )
+        lane = f"{'f' if vector.is_float else 'i'}{vector.dtype.bitwidth}"
+        name = f"llvm.x86.avx512.mask.compress.v8{lane}"
+        return call_llvm(builder, name, args[0].type, args[0], args[0], mask)
+
+    return vector(vector, types.int64), generate
+
+
+if has_feature("avx512vl"):
+
+    @inline
+    def chosen(values: Span, first: int, bitmask: int) -> Vector:
+        return _compress(load(values, first, 8), bitmask)
+
+else:
+
+    @inline
+    def chosen(values: Span, first: int, bitmask: int) -> Vector:
+        return gather(values, convert(set_lanes(bitmask), np.int64), first)
+
+
+@inline
+def append_chosen(target: Span, count: int, values: Span, bitmask: int) -> int:
+    """Append those of 32 values whose bits are set. ``target`` needs 8 to spare."""
+    second, third = count + count_bits(bitmask & 0xFF), count + count_bits(bitmask & 0xFFFF)
+    store(target, count, chosen(values, 0, bitmask))
+    store(target, second, chosen(values, 8, bitmask >> 8))
+    store(target, third, chosen(values, 16, bitmask >> 16))
+    store(target, count + count_bits(bitmask & 0xFFFFFF), chosen(values, 24, bitmask >> 24))
+    return count + count_bits(bitmask)

@@ -302,6 +302,15 @@ def convert(typer: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def reinterpret(typer: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits as lanes of another type of their size."""
+    result = VectorType(dtype.instance_type, vector.lanes)
+    return result(vector, dtype), lambda context, builder, signature, args: builder.bitcast(
+        args[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
 def narrow_zipped(typer: Any, vector: Any) -> Any:
     """16 int32 lanes cut to int16, the first eight in the even lanes, for ``widen_unzipped``."""
     result = VectorType(types.int16, 16)

@@ -6,7 +6,7 @@ Each gap function returns, for all children at once, a lower bound on the keys i
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,50 +54,117 @@ def _side(tree: Tree, node: int, side: int) -> Vector:
     return convert(load(bounds_of(tree, node), side * FAN_OUT, FAN_OUT), np.float64)
 
 
+class Variant(NamedTuple):
+    """How a tree's kernels are specialised."""
+
+    norm: str
+    is_periodic: bool = False
+
+
+@inline
+def _direct(tree: Tree, axis: int, nearest: Vector, farthest: Vector) -> Vector:
+    return nearest
+
+
+@inline
+def _either_way(tree: Tree, axis: int, nearest: Vector, farthest: Vector) -> Vector:
+    return minimum(abs(nearest), tree.periods[axis] - abs(farthest))
+
+
 @cache
-def leaf_keys(norm: str) -> Callable[..., Vector]:
-    step = STEPS[norm]
+def axis_step(variant: Variant) -> Callable[..., Vector]:
+    """Adds an axis to keys, from the nearest and the farthest that two things are along it.
+
+    These are the exact function's own operations. Rounding is monotonic, so the key of a box is at
+    most that of any point in it, with no slack.
+    """
+    step, gap = STEPS[variant.norm], _either_way if variant.is_periodic else _direct
+
+    @inline
+    def add_axis(
+        so_far: Vector, tree: Tree, axis: int, nearest: Vector, farthest: Vector
+    ) -> Vector:
+        return step(so_far, gap(tree, axis, nearest, farthest))
+
+    return add_axis
+
+
+@cache
+def box_step(variant: Variant) -> Callable[..., Vector]:
+    """``axis_step`` between two ranges. Each end may be a number or a vector."""
+    add_axis = axis_step(variant)
+
+    @inline
+    def add_ranges(so_far: Vector, tree: Tree, axis: int, one: Any, other: Any) -> Vector:
+        above, below = one[0] - other[1], other[0] - one[1]
+        return add_axis(
+            so_far, tree, axis, maximum(maximum(above, below), 0.0), minimum(above, below)
+        )
+
+    return add_ranges
+
+
+@cache
+def leaf_keys(variant: Variant) -> Callable[..., Vector]:
+    add_axis = axis_step(variant)
 
     @inline
     def keys(tree: Tree, first: int, point: Span) -> Vector:
         so_far = full(0.0, np.float64, LEAF_LANES)
         for axis in range(tree.width):
-            values = convert(load(tree_column(tree, axis), first, LEAF_LANES), np.float64)
-            so_far = step(so_far, values - point[axis])
+            gaps = (
+                convert(load(tree_column(tree, axis), first, LEAF_LANES), np.float64) - point[axis]
+            )
+            so_far = add_axis(so_far, tree, axis, gaps, gaps)
         return so_far
 
     return keys
 
 
 @cache
-def box_gaps(norm: str) -> Callable[..., Vector]:
-    step = STEPS[norm]
+def side_step(variant: Variant) -> Callable[..., Vector]:
+    """``axis_step`` between the low and high sides of boxes and one coordinate."""
+    add_axis = axis_step(variant)
+
+    @inline
+    def add_side(so_far: Vector, tree: Tree, axis: int, sides: Any, own: float) -> Vector:
+        low, high = sides
+        return add_axis(
+            so_far,
+            tree,
+            axis,
+            minimum(high, maximum(low, own)) - own,
+            maximum(high - own, own - low),
+        )
+
+    return add_side
+
+
+@cache
+def box_gaps(variant: Variant) -> Callable[..., Vector]:
+    add_side = side_step(variant)
 
     @inline
     def gaps(tree: Tree, node: int, point: Span, job: Job, query: int) -> Vector:
-        # These are the exact function's own operations on nearer coordinates. Rounding is
-        # monotonic, so the result is at most the sum of any point in the box, with no slack.
         so_far = full(0.0, np.float64, FAN_OUT)
         for axis in range(tree.width):
-            nearest = maximum(_side(tree, node, axis), point[axis])
-            nearest = minimum(_side(tree, node, tree.width + axis), nearest)
-            so_far = step(so_far, nearest - point[axis])
+            sides = _side(tree, node, axis), _side(tree, node, tree.width + axis)
+            so_far = add_side(so_far, tree, axis, sides, point[axis])
         return so_far
 
     return gaps
 
 
 @cache
-def box_to_box_gaps(norm: str) -> Callable[..., Vector]:
-    step = STEPS[norm]
+def box_to_box_gaps(variant: Variant) -> Callable[..., Vector]:
+    add_ranges = box_step(variant)
 
     @inline
     def gaps(tree: Tree, node: int, corners: Span, job: Job, query: int) -> Vector:
         so_far, width = full(0.0, np.float64, FAN_OUT), tree.width
         for axis in range(width):
-            above = _side(tree, node, axis) - corners[width + axis]
-            below = corners[axis] - _side(tree, node, width + axis)
-            so_far = step(so_far, maximum(maximum(above, below), 0.0))
+            sides = _side(tree, node, axis), _side(tree, node, width + axis)
+            so_far = add_ranges(so_far, tree, axis, sides, (corners[axis], corners[width + axis]))
         return so_far
 
     return gaps

@@ -10,7 +10,7 @@ eight children, made by seven binary splits, and one vector operation bounds the
 
 from typing import NamedTuple
 
-from nearkin.arrays import NO_INT32, Array
+from nearkin.arrays import NO_FLOATS, NO_INT32, Array
 from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.spans import Span, part
 
@@ -31,6 +31,7 @@ class Tree(NamedTuple):
     rows: Span  # int32
     links: Span  # int32; an unused child is all zeros
     bounds: Span
+    periods: Span  # float64, for each axis; empty unless the space wraps round
 
 
 @inline
@@ -63,5 +64,19 @@ def bare_tree(columns: Array, rows: Array = NO_INT32) -> Tree:
     """Points, given column by column, with no nodes yet."""
     width, stride = columns.shape
     return Tree(
-        points=columns, width=width, stride=stride, rows=rows, links=NO_INT32, bounds=columns[:0]
+        points=columns,
+        width=width,
+        stride=stride,
+        rows=rows,
+        links=NO_INT32,
+        bounds=columns[:0],
+        periods=NO_FLOATS,
     )
+
+
+@inline
+def is_at(tree: Tree, place: int, point: Span) -> bool:
+    is_equal = True
+    for axis in range(tree.width):
+        is_equal &= tree.points[axis * tree.stride + place] == point[axis]
+    return is_equal

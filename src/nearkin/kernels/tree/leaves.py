@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 
 from nearkin.kernels.collect.job import Job
-from nearkin.kernels.collect.result_sets import ResultSets, count_unlisted, is_removed, offer_masked
+from nearkin.kernels.collect.result_sets import ResultSets, is_removed, offer_masked
 from nearkin.kernels.collect.settling import settle
-from nearkin.kernels.machine.bitmasks import bits_at_most, bits_below, count_bits
+from nearkin.kernels.machine.bitmasks import bits_at_most, count_bits
 from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.spans import Span, part, per_line, stack_scratch
-from nearkin.kernels.machine.vectors import Vector, load, prefetch, store
+from nearkin.kernels.machine.vectors import Vector, prefetch, store
 from nearkin.kernels.tree.layout import (
     CHILD,
     EQUAL_LEAF,
@@ -79,12 +79,6 @@ def leaf_reader(keys_of: Callable[..., Vector]) -> Callable[..., int]:
                 firsts[count], first, count = first, first + LEAF_LANES, count + 1
             for index in range(count):
                 block_keys = part(keys, index * LEAF_LANES, LEAF_LANES)
-                if result.inside > 0:
-                    counted = (
-                        bits_below(load(block_keys, 0, LEAF_LANES), result.inside) & bitmasks[index]
-                    )
-                    count_unlisted(job, result, count_bits(counted))
-                    bitmasks[index] ^= counted
                 offered += count_bits(bitmasks[index])
                 offer_masked(results, 0, bitmasks[index], block_keys, firsts[index])
                 if result.count >= result.trigger:

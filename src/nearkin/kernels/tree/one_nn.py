@@ -26,7 +26,7 @@ from nearkin.kernels.machine.vectors import (
     smallest,
     store,
 )
-from nearkin.kernels.tree.bounds import box_gaps, leaf_keys
+from nearkin.kernels.tree.bounds import Variant, box_gaps, leaf_keys
 from nearkin.kernels.tree.layout import (
     CHILD,
     EQUAL_LEAF,
@@ -35,6 +35,7 @@ from nearkin.kernels.tree.layout import (
     START,
     STOP,
     Tree,
+    is_at,
     link,
 )
 from nearkin.kernels.tree.shortlist import (
@@ -68,9 +69,9 @@ def _telling_range(tree: Tree, slot: int) -> tuple[int, int]:
 
 
 @cache
-def one_nn_search(norm: str) -> Kernel:
-    gaps_to, keys_of, fill = box_gaps(norm), leaf_keys(norm), shortlister(norm)
-    squared = norm == "l2"
+def one_nn_search(variant: Variant) -> Kernel:
+    gaps_to, keys_of, fill = box_gaps(variant), leaf_keys(variant), shortlister(variant)
+    squared = variant.norm == "l2"
 
     @inline
     def earliest(tree: Tree, point: Span, shortlist: Shortlist, leaves: int, key: float) -> int:
@@ -110,7 +111,7 @@ def one_nn_search(norm: str) -> Kernel:
         while waiting:
             first, stop = _telling_range(tree, shortlist.slots[lowest_bit(waiting)])
             if stop - first > 2 * LEAF_LANES:
-                return np.inf, -1
+                return 0.0, -1  # a leaf that is not read may hold any key
             while first < stop:
                 block = keys_of(tree, first, point)
                 block = select(lane_numbers(np.float64, LEAF_LANES) < stop - first, block, np.inf)
@@ -132,17 +133,10 @@ def one_nn_search(norm: str) -> Kernel:
             return best, best_first + lowest_bit(bitmask)
         return best, earliest(tree, point, shortlist, seen, best)
 
-    @inline
-    def is_at(tree: Tree, place: int, point: Span) -> bool:
-        is_equal = True
-        for axis in range(tree.width):
-            is_equal &= tree.points[axis * tree.stride + place] == point[axis]
-        return is_equal
-
     @kernel
     def search(tree: Tree, job: Job, cell_sizes: Span, left: Span) -> int:
         """Answer what is clear-cut, list the other queries in ``left``, and return their number."""
-        points, order = job.queries.points, job.queries.order
+        points, order, radii = job.queries.points, job.queries.order, job.queries.radii
         sides = view(stack_scratch(np.float64, LISTED_SIDES), tree.bounds)
         shortlist = Shortlist(stack_scratch(np.int32, MAX_LISTED), sides)
         start, count, limit, width = 0, 0, 0.0, tree.width
@@ -162,17 +156,22 @@ def one_nn_search(norm: str) -> Kernel:
                 query = cell[member]
                 point = part(points, query * width, width)
                 key, place = nearest(tree, job, point, shortlist, max(size, 0))
-                farthest = max(farthest, key if key < np.inf else 0.0)
-                if (
+                radius = radii[min(query, len(radii) - 1)]
+                reach = (radius * radius if squared else radius) * _CLEAR + TINY
+                farthest = max(farthest, min(key, reach) if min(key, reach) < np.inf else 0.0)
+                distance = math.sqrt(key) if squared else key
+                if size >= 0 and reach <= limit and reach < min(key, HUGE / 2):
+                    distance = np.inf
+                elif (
                     place < 0
                     or key * _CLEAR > limit
                     or (key < TINY and not is_at(tree, place, point))
                 ):
-                    left[count] = query
-                    count += 1
-                else:
-                    job.output.distances[query] = math.sqrt(key) if squared else key
-                    job.output.rows[query] = tree.rows[place]
+                    left[count], count = query, count + 1
+                    continue
+                is_found = distance <= radius
+                job.output.distances[query] = distance if is_found else np.inf
+                job.output.rows[query] = tree.rows[max(place, 0)] if is_found else -1
             limit = farthest * _MARGIN if farthest else limit * 4
         return count
 

@@ -9,10 +9,10 @@ from nearkin.kernels.machine.bitmasks import bits_at_most, lowest_bit
 from nearkin.kernels.machine.compiler import kernel
 from nearkin.kernels.machine.spans import Span, part
 from nearkin.kernels.machine.vectors import smallest
-from nearkin.kernels.tree.bounds import box_gaps
+from nearkin.kernels.tree.bounds import Variant, box_gaps
 from nearkin.kernels.tree.layout import FAN_OUT, Tree
 
-_gaps = box_gaps("max")
+_gaps = box_gaps(Variant("max"))
 
 
 @kernel

@@ -14,7 +14,6 @@ from nearkin.kernels.collect.job import Job
 from nearkin.kernels.collect.result_sets import (
     ResultSets,
     close,
-    count_inside,
     guess_limit,
     key_limit,
     open_result_set,
@@ -24,7 +23,7 @@ from nearkin.kernels.machine.compiler import Kernel, inline, kernel
 from nearkin.kernels.machine.spans import Span, part, stack_scratch, view
 from nearkin.kernels.machine.vectors import Vector, full, prefetch, prefetch_to_write
 from nearkin.kernels.tree import guessing
-from nearkin.kernels.tree.bounds import ball_gaps, box_gaps, leaf_keys, pivot_gaps
+from nearkin.kernels.tree.bounds import Variant, ball_gaps, box_gaps, leaf_keys, pivot_gaps
 from nearkin.kernels.tree.descent import Frontier, descender
 from nearkin.kernels.tree.guessing import GUESSER
 from nearkin.kernels.tree.layout import LEAF_LANES, Tree
@@ -73,7 +72,6 @@ def _fetch_upcoming(job: Job, position: int, width: int) -> None:
 def _open(job: Job, result: Any, query: int, guess: float) -> None:
     slacks = job.queries.slacks
     open_result_set(job, result, query, 1.0, slacks[query] if len(slacks) else 0.0)
-    count_inside(job, result)
     guess_limit(job, result, guess)
 
 
@@ -88,14 +86,15 @@ def _finish(job: Job, results: ResultSets, guess: float) -> bool:
 
 
 @cache
-def tree_search(shape: str, norm: str) -> Kernel:
-    """The search for a tree of "box" or "ball" bounds in ``norm``, or of "pivot" balls."""
+def tree_search(shape: str, variant: Variant) -> Kernel:
+    """The search for a tree of "box" or "ball" bounds, or of "pivot" balls."""
     if shape == "pivot":
         gaps_to, keys_of = pivot_gaps, _no_keys
     else:
-        gaps_to, keys_of = (box_gaps if shape == "box" else ball_gaps)(norm), leaf_keys(norm)
+        gaps_to = box_gaps(variant) if shape == "box" else ball_gaps(variant.norm)
+        keys_of = leaf_keys(variant)
     sweep, read = sweeper(gaps_to), leaf_reader(keys_of)
-    descend, fill, pick = descender(gaps_to, read), shortlister(norm), picker(norm)
+    descend, fill, pick = descender(gaps_to, read), shortlister(variant), picker(variant)
 
     @inline
     def ensure_shortlist(

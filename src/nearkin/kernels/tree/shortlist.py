@@ -10,7 +10,7 @@ from nearkin.kernels.collect.job import Job
 from nearkin.kernels.machine.bitmasks import bits_at_most, count_bits, lowest_bit
 from nearkin.kernels.machine.compiler import helper, inline
 from nearkin.kernels.machine.spans import Span, stack_scratch
-from nearkin.kernels.tree.bounds import box_gaps, box_to_box_gaps
+from nearkin.kernels.tree.bounds import Variant, box_gaps, box_to_box_gaps
 from nearkin.kernels.tree.layout import FAN_OUT, Tree, bounds_of, slot_of
 from nearkin.kernels.tree.sweep import sweeper
 
@@ -31,12 +31,14 @@ class Shortlist(NamedTuple):
 @inline
 def listed_tree(tree: Tree, shortlist: Shortlist) -> Tree:
     """The tree with the shortlist's boxes as its bounds, for the gap functions."""
-    return Tree(tree.points, tree.width, tree.stride, tree.rows, tree.links, shortlist.bounds)
+    return Tree(
+        tree.points, tree.width, tree.stride, tree.rows, tree.links, shortlist.bounds, tree.periods
+    )
 
 
 @cache
-def shortlister(norm: str) -> Callable[..., int]:
-    sweep = sweeper(box_to_box_gaps(norm))
+def shortlister(variant: Variant) -> Callable[..., int]:
+    sweep = sweeper(box_to_box_gaps(variant))
 
     @helper
     def fill(tree: Tree, job: Job, cell: Span, limit: float, shortlist: Shortlist) -> int:
@@ -63,8 +65,8 @@ def shortlister(norm: str) -> Callable[..., int]:
     return fill
 
 
-def picker(norm: str) -> Callable[..., int]:
-    gaps_to = box_gaps(norm)
+def picker(variant: Variant) -> Callable[..., int]:
+    gaps_to = box_gaps(variant)
 
     @inline
     def pick(

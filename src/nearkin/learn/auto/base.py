@@ -27,10 +27,11 @@ from nearkin.learn.auto.inputs import (
 from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.parts import Parts
 from nearkin.learn.auto.scaling import SCALES
-from nearkin.learn.auto.ties import Rings, TiedIndex, row_hashes
+from nearkin.learn.auto.ties import Rings, TiedIndex
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
 from nearkin.learn.auto.voting import Outcome, Voters, answered
 from nearkin.learn.folds import group_folds
+from nearkin.search.equal_rows import row_hashes
 from nearkin.search.metric_table import ALIASES, NAMES
 from nearkin.search.threads import blocks
 from nearkin.sklearn_internals import Interval, StrOptions

@@ -8,39 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array, Matrix, is_sparse
+from nearkin.arrays import Array, Matrix
 from nearkin.kernels.learn.rings import TIE_TOLERANCE, Copies, Found, Places, gather_rings
 from nearkin.kernels.learn.votes import Ballots, Mixtures
 from nearkin.learn import vote
+from nearkin.search.equal_rows import equal_rows
 from nearkin.search.index import Index
 
 _PAIRS_AT_ONCE = 1 << 21
-
-
-def row_hashes(points: Matrix) -> Array:
-    """A number for each row that only its values decide, and that other rows seldom share."""
-    factors = (
-        np.random.default_rng(0).integers(2**63, size=points.shape[1], dtype=np.uint64) * 2 + 1
-    )
-    bits = np.add(points.data if is_sparse(points) else points, 0.0, dtype=float).view(np.uint64)
-    bits ^= bits >> 29
-    bits *= np.uint64(0x9E3779B97F4A7C15)
-    bits ^= bits >> 32
-    if is_sparse(points):
-        bits = type(points)((bits, points.indices, points.indptr), points.shape)
-    return bits @ factors
-
-
-def equal_rows(points: Matrix) -> tuple[Array, Array]:
-    """An order that puts equal rows together, and where each run starts in it and the last ends."""
-    hashes = row_hashes(points)
-    if np.diff(np.sort(hashes)).all():
-        return np.arange(len(hashes)), np.arange(len(hashes) + 1)
-    order = np.argsort(hashes, kind="stable")
-    is_new = np.append(True, np.diff(hashes[order]) != 0)
-    alike = np.flatnonzero(~is_new)
-    is_new[alike] = np.ravel((points[order[alike]] != points[order[alike - 1]]).sum(axis=1)) > 0
-    return order, np.append(np.flatnonzero(is_new), len(order))
 
 
 class Rings(NamedTuple):

@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nearkin.arrays import NO_FLOATS, NO_INT32, NO_INT64, Array, Matrix
 from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import BOUNDS, Database, Job, Output, Queries, Reach
@@ -28,10 +26,8 @@ class QueryBatch(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether every row is a candidate, at any distance."""
-        return (
-            not len(self.skips) and not len(self.removed_at) and bool((self.radii == np.inf).all())
-        )
+        """Whether every row is a candidate."""
+        return not len(self.skips) and not len(self.removed_at)
 
 
 class Task(NamedTuple):

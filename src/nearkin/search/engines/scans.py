@@ -14,10 +14,11 @@ from nearkin.kernels.distance.layout import DistanceComputer
 from nearkin.kernels.scan.exact import close_result_sets, exact_scan, open_result_sets
 from nearkin.kernels.scan.filtered import Progress, tiled_scan
 from nearkin.kernels.scan.layout import BYTE_LANES, GROUP, QUERY_TERMS, PackedRows
-from nearkin.search import costs, threads
+from nearkin.search import costs, fast_paths, threads
 from nearkin.search.computers import is_interpreted
 from nearkin.search.engines.base import Engine, Plan, QueryBatch, Task, database_for
 from nearkin.search.engines.encoding import Encoder, shuffled_places
+from nearkin.search.equal_rows import earlier_copies
 from nearkin.search.metrics import Metric
 from nearkin.search.spaces import SAME
 
@@ -71,15 +72,19 @@ class ScanEngine(Engine):
     def _max_queries(self, k: int) -> int:
         return _RESULT_SET_BYTES // (16 * result_set_capacity(k)) - 2 * GROUP
 
+    def _scanned(self, batch: QueryBatch) -> int:
+        """How many of the places can matter."""
+        return self.size
+
     def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
-        count = batch.rows.shape[0]
+        count, scanned = batch.rows.shape[0], self._scanned(batch)
         run = partial(self._run, batch, self.job_maker(batch, self._database(batch, computer)))
         n_jobs = 1 if is_interpreted(self.metric, is_sparse(self._rows)) else batch.n_jobs
-        workers = threads.thread_count(n_jobs, max(count, 3) * self.size * self._pair_cycles())
+        workers = threads.thread_count(n_jobs, max(count, 3) * scanned * self._pair_cycles())
         # A few queries share out the rows instead. Each part of the rows has its own answers to
         # merge, so there are only as many parts as it takes to give every thread a task.
         parts = max(round(workers / max(count // (2 * GROUP), 1)), 1)
-        parts = min(parts, self.size // max(_MIN_PART_PER_K * batch.k, 1) + 1)
+        parts = min(parts, scanned // max(_MIN_PART_PER_K * batch.k, 1) + 1)
         shares = threads.shares(count, workers // parts, self._max_queries(batch.k), GROUP)
         size = 2 * (shares[0].stop + 2) * result_set_capacity(batch.k)
         tasks = [
@@ -88,7 +93,7 @@ class ScanEngine(Engine):
                 share.stop - share.start,
                 part,
             )
-            for part, span in enumerate(threads.shares(self.size, parts, self.size, BYTE_LANES))
+            for part, span in enumerate(threads.shares(scanned, parts, scanned, BYTE_LANES))
             for share in shares
         ]
         return Plan(tasks, workers)
@@ -120,7 +125,12 @@ class FilteredScanEngine(ScanEngine):
     def __init__(self, metric: Metric, rows: Array, encoder: Encoder, n_jobs: int | None) -> None:
         super().__init__(metric, rows)
         self.encoder = encoder
-        self._places = shuffled_places(self.size)
+        self._places, self._tier_ends = shuffled_places(self.size), None
+        if (copies := earlier_copies(rows)) is not None:
+            # A row with many earlier copies cannot be among the first few, so such rows go last.
+            tiers = np.frexp(copies)[1].astype(np.uint8)
+            self._places = self._places[np.argsort(tiers[self._places], kind="stable")]
+            self._tier_ends = np.cumsum(np.bincount(tiers))
         self._n_jobs = n_jobs
         vars(self)["_kept"] = self._packed_whole()
 
@@ -148,6 +158,12 @@ class FilteredScanEngine(ScanEngine):
         cached = min(max(_GROUP_BYTES // (4 * self.encoder.steps), 200), 400)
         repaying = int(costs.MIN_TASK / (self.size * self._pair_cycles()))
         return min(super()._max_queries(k), max(cached, repaying))
+
+    def _scanned(self, batch: QueryBatch) -> int:
+        if self._tier_ends is None or not batch.k or len(batch.removed_at):
+            return self.size
+        tier = min(batch.k.bit_length(), len(self._tier_ends) - 1)
+        return int(self._tier_ends[tier if fast_paths.takes("copies_skipped") else -1])
 
     def _packed(self, block: slice) -> PackedRows:
         if self._kept is None:

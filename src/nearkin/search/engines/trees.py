@@ -1,7 +1,8 @@
 """The kd-tree and ball tree engines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,16 +16,16 @@ from nearkin.kernels.collect.job import (
     Job,
     Output,
     in_order,
-    nearest_output,
 )
 from nearkin.kernels.collect.result_sets import new_result_sets
 from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_queries, columns_as_rows
-from nearkin.kernels.machine.compiler import Kernel
-from nearkin.kernels.tree.bounds import fit_balls, fit_pivot_balls
+from nearkin.kernels.tree import packets
+from nearkin.kernels.tree.bounds import Variant, fit_balls, fit_pivot_balls
 from nearkin.kernels.tree.descent import new_frontier
 from nearkin.kernels.tree.guessing import suits_guessing
 from nearkin.kernels.tree.layout import LEAF_LANES, START, STOP, Tree
 from nearkin.kernels.tree.one_nn import one_nn_search
+from nearkin.kernels.tree.packets import packet_search
 from nearkin.kernels.tree.search import Strategy, tree_search
 from nearkin.kernels.tree.shortlist import MAX_LISTED_WIDTH
 from nearkin.search import costs, fast_paths, threads
@@ -35,8 +36,8 @@ from nearkin.search.metrics import Metric
 from nearkin.search.spaces import NEARLY_SAME, Space
 
 _MIN_SORTED = 256  # queries; fewer are answered in the order given
+_MAX_ROWS_PER_QUERY = 10  # for the queries of a cell to be near enough to share any work
 _QUERIES_PER_CELL = 20
-_MAX_ROWS_PER_QUERY = 10  # for the queries of a cell to share a shortlist
 _NO_CELLS = np.empty(0, np.uint8)
 _TASKS_PER_THREAD = 6
 _MAX_QUERIES_PER_TASK = 1 << 17
@@ -51,6 +52,19 @@ def _mapped(space: Space, rows: Array, n_jobs: int | None) -> Array:
     return np.concatenate(threads.map_threads(space.points, pieces, threads.thread_count(n_jobs)))
 
 
+class Division(NamedTuple):
+    """Queries shared out by region."""
+
+    order: Array
+    shares: list[slice]  # of the order
+    threads: int
+    regions: Tree | None  # None for a few queries, which stay as they came
+
+    def sort(self, share: slice, cell_size: int) -> Array:
+        """Sort a share into cells, so that each query is near the one before; see ``cells``."""
+        return building.cells(self.regions, share, cell_size) if self.regions else _NO_CELLS
+
+
 class TreeEngine(Engine):
     """Boxes or balls in the metric's filter space; without one, balls around pivot rows."""
 
@@ -63,6 +77,8 @@ class TreeEngine(Engine):
         self.space = metric.space if metric.space and metric.fits_kd_tree else Space("max")
         points = _mapped(self.space, rows, n_jobs)
         self.tree = building.build(points, min(leaf_size or LEAF_LANES, self.size), n_jobs)
+        if metric.periods is not None:
+            self.tree = self.tree._replace(periods=metric.periods)
         originals = None if self.space.is_identity else rows
         building.settle_equal_leaves(self.tree, self.size, originals)
         self._originals = None if originals is None else rows.take(self._row_at, axis=0)
@@ -71,7 +87,9 @@ class TreeEngine(Engine):
             self.norm = "max"  # no larger than any other norm, and it squares nothing
         elif self.space.is_exact:
             self.keys = SUMS if self.norm == "l2" else DISTANCES
-        self.has_lookup = self.space.is_identity and self.shape != "pivot"
+        self.has_lookup = (
+            self.space.is_identity and self.shape != "pivot" and metric.periods is None
+        )
         if self.shape == "ball":
             self._fit_balls(n_jobs)
         elif self.shape == "pivot":
@@ -115,13 +133,9 @@ class TreeEngine(Engine):
             with calling_back(self.metric, self.computer, self.stored, pivots) as computer:
                 fit_pivot_balls(self.tree, node, computer, queries)
 
-    def _database(self, batch: QueryBatch, computer: DistanceComputer) -> Database:
+    def database(self, batch: QueryBatch, computer: DistanceComputer) -> Database:
         reach = self.space.reach if self.shape != "pivot" else NEARLY_SAME
         return database_for(batch, computer, reach, self.keys, self.norm == "l2", self.tree.rows)
-
-    @property
-    def _search(self) -> Kernel:
-        return tree_search(self.shape, self.norm)
 
     def _regions(self, points: Array, size: int, n_jobs: int | None) -> Tree:
         """A coarse tree of the queries themselves, so that each task gets a region."""
@@ -129,7 +143,15 @@ class TreeEngine(Engine):
         coarse = points.clip(-3e38, 3e38) if dtype == np.float32 else points
         return building.build(coarse, size, n_jobs, dtype)
 
-    def _strategy(self, k: int, cell_sizes: Array) -> Strategy:
+    @cached_property
+    def idle_lookups(self) -> dict[int, Any]:
+        return {}
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.norm, self.metric.periods is not None)
+
+    def strategy(self, k: int, cell_sizes: Array = _NO_CELLS) -> Strategy:
         return Strategy(
             may_sweep=fast_paths.takes("sweeps"),
             may_guess=k > 0 and fast_paths.takes("guesses", suits_guessing(self.tree.width, k)),
@@ -138,84 +160,74 @@ class TreeEngine(Engine):
 
     def _answer(self, job: Job, cell_sizes: Array, spent: list[float] | None) -> Iterator[None]:
         k, step = job.queries.k, costs.TREE_STEP.at(self.tree.width)
+        search = tree_search(self.shape, self.variant)
         results, frontier = new_result_sets(1, k), new_frontier(self.tree)
         budget = int(costs.CALL / (step + costs.KEEPING / 3 * k**0.5)) + 1
         while len(job.queries.order):
-            strategy = self._strategy(k, cell_sizes)
-            done, steps = self._search(self.tree, job, results, strategy, frontier, budget)
+            done, steps = search(
+                self.tree, job, results, self.strategy(k, cell_sizes), frontier, budget
+            )
             if spent is not None:
                 spent.append(steps * step)
-            if done == len(job.queries.order):
-                break
             job, cell_sizes = in_order(job, job.queries.order[done:]), cell_sizes[done:]
             yield
-        yield
+
+    def _answer_cells(self, job: Job, cell_sizes: Array, is_plain: bool) -> Iterator[None]:
+        """Cells of nearby queries go first to the short cuts that share work."""
+        order, k = job.queries.order, job.queries.k
+        if 0 < k <= packets.MAX_K and fast_paths.takes("packets"):
+            search, results = packet_search(self.variant), new_result_sets(1, 1)
+            answered, done = np.zeros(len(order), bool), 0
+            options = int(costs.CALL / costs.PACKET_STEP) + 1, fast_paths.takes("packets", False)
+            while done < len(order):
+                done += search(
+                    self.tree,
+                    in_order(job, order[done:]),
+                    results,
+                    cell_sizes[done:],
+                    answered[done:],
+                    *options,
+                )
+                yield
+            count = packets.drop_answered(order, cell_sizes, answered)
+            order, cell_sizes = order[:count], cell_sizes[:count]
+        if not fast_paths.takes("shortlists"):
+            cell_sizes = _NO_CELLS
+        elif k == 1 and is_plain and self.keys != BOUNDS and fast_paths.takes("one_nn"):
+            left = np.empty_like(order)
+            count = one_nn_search(self.variant)(self.tree, in_order(job, order), cell_sizes, left)
+            order, cell_sizes = left[:count], _NO_CELLS
+        yield from self._answer(in_order(job, order), cell_sizes, None)
+
+    def divided(self, points: Array, cycles: float, n_jobs: int | None) -> Division:
+        count, workers = len(points), threads.thread_count(n_jobs, cycles)
+        tasks = int(min(cycles / costs.TREE_TASK, _TASKS_PER_THREAD)) + 1
+        pieces = workers * tasks if workers > 1 else 1
+        size = min(-(-count // pieces), _MAX_QUERIES_PER_TASK)
+        if count < _MIN_SORTED:
+            return Division(
+                np.arange(count, dtype=np.int32), threads.blocks(count, size), workers, None
+            )
+        regions = self._regions(points, max(size // 2, 1) if size < count else size, n_jobs)
+        return Division(regions.rows, threads.shares(count, pieces, size), workers, regions)
 
     def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
         points = _mapped(self.space, batch.rows.astype(float, copy=False), batch.n_jobs)
-        slacks, (count, width), k = self.space.slacks(points), points.shape, batch.k
-        cycles = count * costs.tree_query(self.size, width, k)
-        workers = threads.thread_count(1 if is_interpreted(self.metric) else batch.n_jobs, cycles)
-        pieces = (
-            workers * (int(min(cycles / costs.TREE_TASK, _TASKS_PER_THREAD)) + 1)
-            if workers > 1
-            else 1
+        (count, width), k = points.shape, batch.k
+        n_jobs = 1 if is_interpreted(self.metric) else batch.n_jobs
+        division = self.divided(points, count * costs.tree_query(self.size, width, k), n_jobs)
+        is_dense = count >= max(self.size / _MAX_ROWS_PER_QUERY, _MIN_SORTED)
+        has_cells = is_dense and self.shape == "box" and width <= MAX_LISTED_WIDTH
+        make_job = self.job_maker(
+            batch, self.database(batch, computer), points, self.space.slacks(points)
         )
-        size, regions = min(-(-count // pieces), _MAX_QUERIES_PER_TASK), None
-        if count < _MIN_SORTED:
-            order, shares = np.arange(count, dtype=np.int32), threads.blocks(count, size)
-        else:
-            regions = self._regions(
-                points, max(size // 2, 1) if size < count else size, batch.n_jobs
-            )
-            order, shares = regions.rows, threads.shares(count, pieces, size)
-        may_list = regions is not None and self.shape == "box" and width <= MAX_LISTED_WIDTH
-        has_cells = may_list and fast_paths.takes(
-            "shortlists", count * _MAX_ROWS_PER_QUERY >= self.size
-        )
-        is_one_nn = has_cells and k == 1 and self.keys != BOUNDS and batch.is_plain
-        make_job = self.job_maker(batch, self._database(batch, computer), points, slacks)
 
         def run(share: slice, output: Output) -> Iterator[None]:
-            # Sorted into cells, each query is near the one before.
-            sizes = building.cells(regions, share, _QUERIES_PER_CELL) if regions else _NO_CELLS
-            job, sizes = make_job(output, order[share]), sizes if has_cells else _NO_CELLS
-            if is_one_nn and fast_paths.takes("one_nn"):
-                left = np.empty_like(job.queries.order)
-                left = left[: one_nn_search(self.norm)(self.tree, job, sizes, left)]
-                job, sizes = in_order(job, left), _NO_CELLS
-            return self._answer(job, sizes, batch.spent)
+            cell_sizes = division.sort(share, _QUERIES_PER_CELL)
+            job = make_job(output, division.order[share])
+            if has_cells:
+                return self._answer_cells(job, cell_sizes, batch.is_plain)
+            return self._answer(job, _NO_CELLS, batch.spent)
 
-        return Plan([Task(partial(run, s), s.stop - s.start) for s in shares], workers)
-
-    @cached_property
-    def _idle_lookups(self) -> dict[int, Callable[[Array], tuple[Array, Array]]]:
-        return {}
-
-    def lookup(self, query: Array, k: int) -> tuple[Array, Array]:
-        """One finite query, for a space that is the rows themselves, with no work repeated."""
-        # Taking the buffers out while they are in use makes this safe on many threads.
-        idle = self._idle_lookups
-        answer = idle.pop(k, None) or self._new_lookup(k)
-        result = answer(query)
-        if len(idle) > 8:
-            idle.clear()
-        idle[k] = answer
-        return result
-
-    def _new_lookup(self, k: int) -> Callable[[Array], tuple[Array, Array]]:
-        point = np.empty((1, self.tree.width))
-        distances, rows = np.empty((1, k)), np.empty((1, k), np.int64)
-        batch = QueryBatch(point, k, np.array([np.inf]), 1)
-        make_job = self.job_maker(batch, self._database(batch, self.computer), point)
-        job = make_job(nearest_output(distances, rows), np.zeros(1, np.int32))
-        strategy, frontier = self._strategy(k, _NO_CELLS), new_frontier(self.tree)
-        args = (self.tree, job, new_result_sets(1, k), strategy, frontier, 1)
-        search = self._search
-
-        def answer(query: Array) -> tuple[Array, Array]:
-            point[...] = query
-            search(*args)
-            return distances.copy(), rows.copy()
-
-        return answer
+        tasks = [Task(partial(run, share), share.stop - share.start) for share in division.shares]
+        return Plan(tasks, division.threads)

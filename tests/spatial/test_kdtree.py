@@ -59,8 +59,44 @@ def test_an_empty_tree_misses():
     )
 
 
-def test_unsupported_arguments_are_refused(trees):
-    with pytest.raises(NotImplementedError, match="boxsize"):
-        KDTree([[0.5]], boxsize=1)
-    with pytest.raises(NotImplementedError, match="eps"):
-        trees[0].query([0, 0, 0], eps=0.1)
+@pytest.mark.parametrize("boxsize", [None, 1.0, [1, 0, 2]])
+@pytest.mark.parametrize("p", [1, 2, 3, np.inf])
+def test_two_trees_equal_scipys(rng, boxsize, p):
+    A, B, radii = rng.random((300, 3)), rng.random((400, 3)), [-1, 0, 0.05, 0.2, 0.2, 0.7, 3]
+    A[:5] = B[:5]
+    ours, theirs = (
+        [kind(A, boxsize=boxsize), kind(B, boxsize=boxsize)]
+        for kind in (KDTree, scipy.spatial.KDTree)
+    )
+
+    def both(method, *arguments, **options):
+        return [
+            getattr(one, method)(other, *arguments, p=p, **options) for one, other in (ours, theirs)
+        ]
+
+    np.testing.assert_equal(*both("query_ball_tree", 0.2))
+    for weights in (None, (rng.random(300), None), (rng.random(300), rng.random(400))):
+        np.testing.assert_allclose(*both("count_neighbors", radii[1:], weights=weights))
+        np.testing.assert_allclose(
+            *both("count_neighbors", radii[1:], weights=weights, cumulative=False), atol=1e-7
+        )
+    assert ours[0].count_neighbors(ours[1], -1) == 0
+    for kind in ("dok_matrix", "coo_matrix"):
+        found, expected = both("sparse_distance_matrix", 0.2, output_type=kind)
+        assert (type(found), found.nnz) == (type(expected), expected.nnz)
+        np.testing.assert_allclose(found.toarray(), expected.toarray(), atol=1e-15)
+    assert ours[0].query_pairs(0.1, p) == theirs[0].query_pairs(0.1, p)
+
+
+def test_pykdtrees_inputs():
+    tree = KDTree(np.array([0.0, 2, 10]))
+    distances, rows = tree.query(
+        np.array([3.0, 7]), k=2.0, eps=0.5, distance_upper_bound=None, sqr_dists=True
+    )
+    assert (distances.tolist(), rows.tolist()) == ([[1, 9], [9, 25]], [[1, 0], [2, 1]])
+    assert (tree.leafsize, tree.boxsize, tree.indices.tolist(), tree.size) == (
+        10,
+        None,
+        [0, 1, 2],
+        1,
+    )
