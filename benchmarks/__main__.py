@@ -9,9 +9,9 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from benchmarks import clustering, harness, learning, peers, queries, search, spatial, sweep
+from benchmarks import clustering, graphs, harness, learning, peers, queries, search, spatial, sweep
 
-SUITES = [search, queries, spatial, learning, clustering, sweep]
+SUITES = [search, queries, spatial, graphs, learning, clustering, sweep]
 
 
 def processor():

@@ -30,6 +30,7 @@ SHAPES = [
     (("decaying", 100_000, 128), 1024),
     ("mnist", 10),
     ("mnist", 128),
+    ("tokens", 1024),
 ]
 
 
@@ -71,6 +72,18 @@ def iterations(source, clusters):
         contenders["faiss"] = Contender(
             lambda: model.train(X.astype(np.float32), init_centroids=start.astype(np.float32))
         )
+    if (superkmeans := peers.module("superkmeans")) and X.shape[1] >= 128 and clusters >= 256:
+        # It draws its own first centres from the rows.
+        settings = {
+            "hierarchical": False,
+            "iters": count,
+            "sampling_fraction": 1.0,
+            "early_termination": False,
+        }
+        new = partial(
+            superkmeans.SuperKMeans, clusters, X.shape[1], max_points_per_cluster=len(X), **settings
+        )
+        contenders["SuperKMeans"] = Contender(lambda: new().train(X))
     return Case(
         f"{len(X):,} × {X.shape[1]}, K = {clusters}, {count} iterations",
         contenders,

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.datasets import load_sample_images
 
 FOLDER = Path(os.environ.get("NEARKIN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -33,7 +35,31 @@ def table(name):
     return np.delete(cells, target, axis=1).astype(float), cells[:, target]
 
 
+def patches():
+    """5 × 5 colour patches of scikit-learn's two photographs."""
+    windows = [
+        sliding_window_view(image, (5, 5, 3)).reshape(-1, 75)
+        for image in load_sample_images().images
+    ]
+    return (
+        np.random.default_rng(0).permutation(np.concatenate(windows))[:300_000].astype(np.float32)
+    )
+
+
+def tokens():
+    """A language model's embeddings of its tokens, downloaded on first use."""
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    model = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    with safe_open(hf_hub_download(model, "model.safetensors"), "numpy") as weights:
+        values = weights.get_tensor("embeddings.word_embeddings.weight")
+    return np.random.default_rng(0).permutation(values)[:100_000]
+
+
 def real(name):
+    if name in ("patches", "tokens"):
+        return patches() if name == "patches" else tokens()
     if name in TABLES:
         return table(name)[0]
     file, key = ARRAYS[name]
@@ -61,6 +87,8 @@ def generated(kind, rows, columns, seed=0):
         cluster = rng.integers(50, size=rows)
         values *= rng.uniform(0.002, 0.05, (50, 1)).astype(dtype)[cluster]
         values += rng.random((50, columns), dtype)[cluster]
+    elif kind == "blobs":  # like the principal components of single-cell data
+        values += 2 * rng.standard_normal((30, columns), dtype)[rng.integers(30, size=rows)]
     elif kind == "decaying":  # the i-th principal axis has variance 1 / i^1.5
         rotation = np.linalg.qr(rng.standard_normal((columns, columns)))[0]
         values = values @ (rotation * np.arange(1, columns + 1)[:, None] ** -0.75).astype(dtype)

@@ -42,6 +42,11 @@ def half_copies(rows, columns):
     return f"{rows} × {columns}, 2000, 10", lambda: index.query(X[:2000], 10)[1]
 
 
+def graph(rows, columns):
+    index = Index(uniform(rows, columns)).prepare()
+    return f"{rows} × {columns}, {rows}, 15", lambda: index.query(None, 15)[1]
+
+
 def kmeans(rows, columns, k, predicts=False, dimensions=16):
     """The rows fill so many dimensions, and crowd towards the middle."""
     random = np.random.default_rng(0)
@@ -64,9 +69,10 @@ WORKLOADS = {
     "packets": [lambda: beside_a_surface(100_000, 16)],
     "joins": [lambda: within(100_000, 0.05)],
     "copies_skipped": [lambda: half_copies(20_000, 64)],
+    "self_joins": [lambda: graph(30_000, 384)],
     "one_query": [lambda: search(200_000, 3, 1, 5, prepared=True)],
     "estimates": [lambda: search(3_000, 512, 5, 5)],
-    "elkan": [lambda: kmeans(20_000, 256, 64)],
+    "filtered_kmeans": [lambda: kmeans(20_000, 256, 512)],
     "by_cluster": [lambda: kmeans(100_000, 3, 500, dimensions=2)],
     "indexed_predict": [lambda: kmeans(20_000, 128, 512, predicts=True)],
     "rounds_in_kernel": [lambda: kmeans(3_000, 4, 8)],

@@ -5,7 +5,7 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 OURS = "nearkin"
 # A peer this many times slower than the best peer at every stage is not timed again.
@@ -28,6 +28,7 @@ class Case:
     contenders: dict[str, Contender]
     check: Callable  # raises if our answer is wrong
     stages: tuple[str, ...] = ("total",)  # those to compare: build, query, total
+    recalls: dict[str, float] = field(default_factory=dict)  # of the approximate peers
 
 
 def run_once(contender):
@@ -93,7 +94,11 @@ def report(name, case, medians, peak, every_peer):
     for stage in case.stages:
         ours = medians[OURS][stage]
         peers = sorted((times[stage], peer) for peer, times in medians.items() if peer != OURS)
-        shown = "; ".join(f"{peer} {duration(t)}" for t, peer in peers[: None if every_peer else 1])
+        recalls = {peer: f" (recall {share:.1%})" for peer, share in case.recalls.items()}
+        shown = "; ".join(
+            f"{peer} {duration(t)}{recalls.get(peer, '')}"
+            for t, peer in peers[: None if every_peer else 1]
+        )
         cells = [name, case.shape, stage, duration(ours), shown, f"{peers[0][0] / ours:.2f}"]
 
         print(f"| {' | '.join(cells)} | {peak / 1e6:.1f} |", flush=True)

@@ -17,6 +17,8 @@ PACKAGES = {
     "faiss-cpu": "faiss",
     "napf": "napf",
     "vesin": "vesin",
+    "pynndescent": "pynndescent",
+    "superkmeans": "superkmeans",
 }
 MAX_TREE_COLUMNS = 24  # above this, the peers' trees are far slower than their scans
 MAX_SCANNED_PAIRS = 2e9  # where there is a tree, a scan of more is far slower

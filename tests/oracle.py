@@ -5,8 +5,9 @@ from scipy.spatial.distance import cdist
 
 from nearkin import Index
 from nearkin.search.engines.axes import AxesEncoder
+from nearkin.search.engines.cells import CellEngine
 
-ENGINES = ["auto", "kd_tree", "ball_tree", "none", "float32", "int8", "axes"]
+ENGINES = ["auto", "kd_tree", "ball_tree", "none", "float32", "int8", "axes", "cells"]
 KINDS = [
     "normal",
     "grid",
@@ -21,9 +22,9 @@ KINDS = [
 # What a metric gets in place of a filter that cannot bound it.
 NEAREST_FILTER = {
     **{metric: {} for metric in ("euclidean", "sqeuclidean", "cosine", "correlation")},
-    "manhattan": {"axes": "int8"},
-    "inner_product": {"axes": "int8"},
-    "chebyshev": {"int8": "float32", "axes": "float32"},
+    "manhattan": {"axes": "int8", "cells": "int8"},
+    "inner_product": {"axes": "int8", "cells": "int8"},
+    "chebyshev": {"int8": "float32", "axes": "float32", "cells": "float32"},
 }
 
 
@@ -41,6 +42,8 @@ def filter_of(index):
     encoder = getattr(index.engines()[0], "encoder", None)
     if encoder is None:
         return "none"
+    if isinstance(index.engines()[0], CellEngine):
+        return "cells"
     return "axes" if isinstance(encoder, AxesEncoder) else "int8" if encoder.in_bytes else "float32"
 
 

@@ -34,7 +34,9 @@ def test_scans(rng, is_taken):
     assert_nearest(answer, plain_distances(Q, X, "euclidean"), 5)
 
 
-@pytest.mark.parametrize("path", ["elkan", "by_cluster", "indexed_predict", "rounds_in_kernel"])
+@pytest.mark.parametrize(
+    "path", ["filtered_kmeans", "by_cluster", "indexed_predict", "rounds_in_kernel"]
+)
 @pytest.mark.parametrize("columns", [3, 50])
 def test_kmeans(rng, path, is_taken, columns):
     X = rng.standard_normal((1500, columns))

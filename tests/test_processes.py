@@ -17,7 +17,7 @@ import pytest
 import nearkin
 from nearkin import Index
 from nearkin.kernels.machine import cache
-from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
+from nearkin.kernels.machine.cache import has_feature
 from tests.oracle import assert_nearest, plain_distances
 from tests.processes import output_of, start
 
@@ -226,20 +226,25 @@ def test_warmup_leaves_nothing_to_compile(cli, tmp_path):
     assert output_of(code, NEARKIN_CACHE_DIR=tmp_path / "baked").split() == ["(9000,)"] * 3
 
 
-@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"])
+AVX2 = "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"
+
+
+@pytest.mark.parametrize("features", ["", AVX2, f"{AVX2},+avxvnni"])
 def test_lesser_processors_give_the_same_answers(rng, tmp_path, features):
-    if features and not HAS_QUAD_PRODUCTS:
-        pytest.skip("the other tests already use the best instructions short of AVX-512")
+    if not all(has_feature(name[1:]) for name in features.split(",") if name):
+        pytest.skip("this processor lacks these instructions")
     X = rng.random((500, 70))
     index = Index(X).prepare("int8")
     joblib.dump((index, X, index.query(X, 3)), tmp_path / "index")
+    engines = "int8" if "vnni" in features else "(int8 or axes or cells or kd_tree)"
+    chosen = f"euclidean and {engines} and not sqeuclidean or manhattan and int8"
     code = f"""
         import joblib, numpy as np, pytest, sys
         from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS, HAS_QUAD_PRODUCTS
-        assert (HAS_BYTE_PRODUCTS, HAS_QUAD_PRODUCTS) == ({bool(features)}, False)
+        assert (HAS_BYTE_PRODUCTS, HAS_QUAD_PRODUCTS) == ({bool(features)}, {"vnni" in features})
         index, X, answer = joblib.load({str(tmp_path / "index")!r})
         np.testing.assert_array_equal(index.query(X, 3), answer)
-        chosen = "euclidean and (int8 or axes or kd_tree) and not sqeuclidean or manhattan and int8"
+        chosen = {chosen!r}
         sys.exit(pytest.main(["-p", "no:cacheprovider", "-n0", "tests/search/test_exactness.py",
         "-k", chosen]))
     """

@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "search.index": ["Index"],
+    "search.progress": ["show_progress"],
     "search.trees": ["KDTree", "BallTree"],
     "search.pairwise": ["distance", "pairwise_distances"],
     "learn.unsupervised": [

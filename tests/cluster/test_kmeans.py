@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nearkin import KMeans
 from nearkin.cluster.dense import DenseRows
+from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
 from tests.oracle import KINDS, make_data, plain_distances
 
 
@@ -66,10 +67,12 @@ def test_it_agrees_with_scikit_learn(rng, convert, init):
     assert ours.score(X) == pytest.approx(theirs.score(X))
 
 
-@pytest.mark.parametrize(("columns", "clusters"), [(3, 30), (60, 30), (60, 70)])
+@pytest.mark.parametrize(("columns", "clusters"), [(3, 30), (60, 30), (60, 200)])
 def test_a_seed_gives_one_result_on_any_number_of_threads(rng, columns, clusters):
     X = rng.standard_normal((30_000, columns))
-    assert DenseRows(X, 1).run(X[:clusters], np.ones(len(X)))._uses_elkan == (clusters == 70)
+    assert DenseRows(X, 1).run(X[:clusters], np.ones(len(X)))._is_filtered == (
+        clusters == 200 and HAS_BYTE_PRODUCTS
+    )
     one, many = (KMeans(clusters, random_state=1, max_iter=10, n_jobs=n).fit(X) for n in (1, 5))
     np.testing.assert_array_equal(one.cluster_centers_, many.cluster_centers_)
     assert one.inertia_ == many.inertia_

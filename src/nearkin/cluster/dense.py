@@ -7,11 +7,14 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.cluster.rounds import Round, check_range, plain_seeds
+from nearkin.forks import cached_property
 from nearkin.kernels.distance.layout import BATCH, as_queries, as_rows
 from nearkin.kernels.kmeans import seeding
 from nearkin.kernels.kmeans.hamerly import new_scratch
 from nearkin.kernels.kmeans.layout import (
     LANES,
+    NOT_PACKED,
+    Codes,
     Points,
     new_bounds,
     new_centres,
@@ -20,15 +23,22 @@ from nearkin.kernels.kmeans.layout import (
 from nearkin.kernels.kmeans.lloyd import Iterations, iterator
 from nearkin.kernels.kmeans.points import centre_rows, squares_to_own
 from nearkin.kernels.kmeans.sums import Sums, add_rows, write_totals
+from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
 from nearkin.kernels.machine.schedule import new_schedule
 from nearkin.kernels.machine.spans import aligned
+from nearkin.kernels.scan.layout import GROUP, QUERY_TERMS, PackedRows
+from nearkin.kernels.scan.words import MAX_BYTE_WIDTH
 from nearkin.search import computers, costs, fast_paths, metrics, threads
-from nearkin.search.engines.encoding import power_of_two_scale
+from nearkin.search.engines.encoding import Encoder, power_of_two_scale
 from nearkin.search.pairwise import distance_matrix
+from nearkin.search.spaces import Space
 
-_MIN_WIDE, _MIN_WIDE_VALUES = 48, 3000
+_MIN_WIDE = 48
+_MIN_FILTERED_SEEDS = 32
+_MIN_FILTERED_CENTRES = costs.Linear(8192, 40)  # at 1 / width
+_MAX_SCALED_CENTRE = 2.0**20
 _MAX_PRUNED_WIDTH, _MIN_CENTRES_PER_COLUMN = 12, 8
-_MAX_BOUND_BYTES = 1 << 30
+_CODED_VALUES = 1 << 18  # at once
 _TASKS_PER_THREAD, _MIN_TASK_CYCLES, _MAX_TASK_ROWS = 16, 60_000, 1 << 14
 _MAX_LAYERS, _MIN_ROWS_PER_SUM = 64, 32  # adding the layers up is left to one thread
 _TRUSTED_SEEDING_ERROR = 1e-3  # as a share of the squared distances
@@ -47,6 +57,7 @@ class DenseRows:
         # Some row may be far beyond the sample.
         if not (self.points.errors.max() < 1 and self.points.scale > _SAFE_SCALE):
             self.points = self._encoded(origin, max(reach, np.float64(check_range(rows))))
+        self._encoder = Encoder(Space("l2"), origin, self.points.scale, in_bytes=True)
         euclidean = metrics.resolve("euclidean", {}, self.width)
         self.computer = computers.make_computer(euclidean, rows, as_rows(rows))
 
@@ -70,6 +81,37 @@ class DenseRows:
             origin=origin,
             scale=scale,
         )
+
+    def reaches(self, centres: Array) -> bool:
+        """Whether these centres are within the range that the rows were scaled for."""
+        return bool(np.abs(centres).max() < _MAX_SCALED_CENTRE / self.points.scale)
+
+    def takes_filter(self, pays: bool) -> bool:
+        """Whether to compare rows with centres behind the search's 8-bit filter."""
+        fits = _MIN_WIDE <= self.width <= MAX_BYTE_WIDTH
+        return fits and fast_paths.takes("filtered_kmeans", pays and HAS_BYTE_PRODUCTS)
+
+    def packed(self, rows: Array) -> PackedRows:
+        workers = threads.thread_count(self.n_jobs, costs.encoding(*rows.shape) / 4)
+        return self._encoder.packed(rows, np.arange(len(rows), dtype=np.int32), workers)
+
+    @cached_property
+    def coded_points(self) -> Points:
+        terms, steps = np.empty(self.count, QUERY_TERMS), self._encoder.steps
+        groups = np.empty((-(-self.count // GROUP), steps, GROUP), np.int32)
+
+        def fill(block: slice) -> None:
+            some, codes = self._encoder.queries(
+                self.rows, np.arange(block.start, block.stop, dtype=np.int32)
+            )
+            terms[block] = some[: block.stop - block.start]
+            groups[block.start // GROUP :][: len(codes)] = codes
+
+        workers = threads.thread_count(self.n_jobs, costs.encoding(self.count, self.width))
+        threads.map_threads(
+            fill, threads.shares(self.count, workers, _CODED_VALUES // self.width, GROUP), workers
+        )
+        return self.points._replace(codes=Codes(terms, groups))
 
     def _each(self, function: Callable[[slice], None], cycles: float) -> None:
         """Run ``function`` on blocks of the rows, at this cost per row."""
@@ -136,13 +178,23 @@ class DenseRows:
 
     def seeds(self, weights: Array, first: int, shares: Array) -> Array:
         """Greedy k-means++. Each further centre has candidates at these shares of the potential."""
-        state, draws = seeding.new_seeding(self.points, weights, first, shares)
+        is_filtered = self.takes_filter(len(shares) >= _MIN_FILTERED_SEEDS)
+        points, packed = (
+            (self.coded_points, self.packed(self.rows))
+            if is_filtered
+            else (self.points, NOT_PACKED)
+        )
+        state, draws = seeding.new_seeding(points, weights, first, shares, packed)
         blocks, lanes = state.gains.shape
         cycles = int(self.count * costs.SEEDING.at(self.width))
         workers = threads.thread_count(self.n_jobs, min(len(shares), 8) * cycles)
         tasks = min(blocks, max(4 * workers, cycles // costs.CALL + 1))
         seed = partial(
-            seeding.seeder(lanes), new_schedule(tasks, 1, tasks, 1), self.points, state, draws
+            seeding.seeder(lanes, is_filtered),
+            new_schedule(tasks, 1, tasks, 1),
+            points,
+            state,
+            draws,
         )
         threads.follow_schedule(lambda: partial(seed, costs.CALL * tasks // cycles + 1), workers)
         # A huge outlier, or clusters that are far apart, leave float32 no digits for the rest.
@@ -163,20 +215,16 @@ class DenseRun:
 
     def __init__(self, data: DenseRows, centres: Array, weights: Array) -> None:
         self._data, count, (rows, width) = data, len(centres), data.rows.shape
-        suits_elkan = width >= _MIN_WIDE and count * width >= _MIN_WIDE_VALUES
-        has_memory = 4 * (count + LANES) * rows <= _MAX_BOUND_BYTES
-        self._uses_elkan = width >= _MIN_WIDE and fast_paths.takes(
-            "elkan", suits_elkan and has_memory
-        )
+        self._is_filtered = data.takes_filter(count >= _MIN_FILTERED_CENTRES.at(1 / width))
         is_narrow = width <= _MAX_PRUNED_WIDTH and count >= _MIN_CENTRES_PER_COLUMN * width
-        is_pruned = not self._uses_elkan and fast_paths.takes("by_cluster", is_narrow)
+        is_pruned = not self._is_filtered and fast_paths.takes("by_cluster", is_narrow)
         self._first_by_cluster = 1 if is_pruned else _NEVER
         self._exact = np.array(centres, order="C")
         self._centres = new_centres(data.points, self._exact, data.computer, has_panels=is_pruned)
-        self._bounds = new_bounds(rows, self._centres, self._uses_elkan)
+        self._bounds = new_bounds(rows)
         self.labels, self._sums = self._bounds.labels[:rows], data.new_sums(count, weights)
         self._changes = new_changes(rows)
-        self._row_cycles = costs.ASSIGNING.at(count * width)
+        self._row_cycles = costs.ASSIGNING.at(count * width / (4 if self._is_filtered else 1))
         self._is_pruned = is_pruned
 
     def _block_size(self, workers: int) -> int:
@@ -208,11 +256,23 @@ class DenseRun:
         )
         tasks = int(costs.CALL * blocks / cycles) + 1
         asked = as_queries(self._exact, data.rows)
+        points, packed = (
+            (data.coded_points, data.packed(iterations.upcoming))
+            if self._is_filtered
+            else (data.points, NOT_PACKED)
+        )
 
         def worker() -> Callable[[], int]:
-            scratch = new_scratch(data.points, size, count)
-            state = (data.points, self._centres._replace(exact=asked()), self._bounds, self._sums)
-            return partial(iterator(self._uses_elkan), schedule, iterations, *state, scratch, tasks)
+            scratch = new_scratch(points, size, count)
+            state = (
+                points,
+                self._centres._replace(exact=asked(), packed=packed),
+                self._bounds,
+                self._sums,
+            )
+            return partial(
+                iterator(self._is_filtered), schedule, iterations, *state, scratch, tasks
+            )
 
         threads.follow_schedule(worker, workers)
         self._first_by_cluster -= 1
@@ -223,7 +283,9 @@ class DenseRun:
         self._rounds(centres, 1, 0.0, is_summed=False)
 
     def advance(self, centres: Array, most: int, tolerance: float) -> Round:
-        most = most if fast_paths.takes("rounds_in_kernel") else 1
+        most = (
+            most if fast_paths.takes("rounds_in_kernel") and not self._is_filtered else 1
+        )  # Python packs centres
         iterations = self._rounds(centres, most, tolerance, is_summed=True)
         has_changed = bool(iterations.changed.any())
         return Round(

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
@@ -15,11 +16,12 @@ from sklearn.utils import check_array, check_random_state
 
 from nearkin.arrays import Array, Matrix, is_sparse
 from nearkin.cluster import lloyd
+from nearkin.cluster.spherical import Weighted, directions, has_direction
 from nearkin.estimating import Estimator, check_fitted, validated
 from nearkin.search import metrics
 from nearkin.search.checks import as_matrix, check_unmasked
 from nearkin.search.copying import by_rows
-from nearkin.search.pairwise import distance_matrix
+from nearkin.search.pairwise import distance_matrix, pairwise_distances
 from nearkin.sklearn_internals import Interval, StrOptions, check_sample_weight
 
 _FLOATS = [np.float64, np.float32]
@@ -40,6 +42,7 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     n_jobs: int | None
     n_features_in_: int
+    metric = "euclidean"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -54,6 +57,10 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             return rows if rows.dtype.kind == "f" else rows.astype(np.float64)
         formats = "csr" if self.__sklearn_tags__().input_tags.sparse else False
         return validated(self, X, reset=reset, accept_sparse=formats, dtype=_FLOATS)
+
+    @property
+    def _is_spherical(self) -> bool:
+        return self.metric == "cosine"
 
     def _keep(self, result: lloyd.Clustering, dtype: Any) -> Self:
         self.cluster_centers_, self.labels_ = result.centres.astype(dtype), result.labels
@@ -71,11 +78,17 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre; of equally near ones, the first."""
-        return lloyd.predict(self._rows(X, reset=False), self._centres, self.n_jobs)
+        X = self._rows(X, reset=False)
+        if self._is_spherical:
+            return lloyd.predict(directions(X), self._centres, self.n_jobs) * has_direction(X)
+        return lloyd.predict(X, self._centres, self.n_jobs)
 
     def transform(self, X: Any) -> Array:
         """Each row's distance to each centre."""
         X = self._rows(X, reset=False)
+        if self._is_spherical:
+            centres = csr_array(self._centres) if is_sparse(X) else self._centres
+            return pairwise_distances(X, centres, "cosine", n_jobs=self.n_jobs).astype(X.dtype)
         if is_sparse(X):
             return lloyd.SparseRows(X, self.n_jobs).distances(self._centres).astype(X.dtype)
         euclidean, rows = metrics.resolve("euclidean", {}, X.shape[1]), by_rows(X, self.n_jobs)
@@ -84,9 +97,10 @@ class CentreModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of ``X``, negated."""
         X = self._rows(X, reset=False)
-        data = lloyd.prepare(X, self.n_jobs, centres := self._centres)
+        given = Weighted.of(X, checked_weights(sample_weight, X), self._is_spherical)
+        data = lloyd.prepare(given.rows, self.n_jobs, centres := self._centres)
         labels = lloyd.nearest_centres(data, centres)
-        return -lloyd.inertia(data, labels, centres, checked_weights(sample_weight, X))
+        return -given.inertia(lloyd.inertia(data, labels, centres, given.weights))
 
 
 class KMeans(CentreModel):
@@ -108,6 +122,9 @@ class KMeans(CentreModel):
     random_state : int, RandomState or None
     copy_x, algorithm
         Accepted as in scikit-learn. ``X`` is never changed, and "lloyd" and "elkan" agree.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: only a row's direction counts, centres have length 1, and
+        ``inertia_`` sums cosine distances. A row of zeros moves no centre, and is in cluster 0.
     n_jobs : int, optional
 
     Attributes
@@ -132,6 +149,7 @@ class KMeans(CentreModel):
         "random_state": ["random_state"],
         "copy_x": ["boolean"],
         "algorithm": [StrOptions({"lloyd", "elkan"})],
+        "metric": [StrOptions({"euclidean", "cosine"})],
         "n_jobs": [Integral, None],
     }
 
@@ -147,6 +165,7 @@ class KMeans(CentreModel):
         random_state: Any = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
+        metric: str = "euclidean",
         n_jobs: int | None = None,
     ) -> None:
         self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
@@ -154,6 +173,7 @@ class KMeans(CentreModel):
         self.random_state = random_state
         self.copy_x = copy_x
         self.algorithm = algorithm
+        self.metric = metric
         self.n_jobs = n_jobs
 
     def _checked_centres(self, centres: Any, width: int) -> Array:
@@ -170,7 +190,9 @@ class KMeans(CentreModel):
                     f"The shape of the initial centers {centres.shape} does not match the "
                     f"number of {what} {wanted}."
                 )
-        return centres
+        if self._is_spherical and not has_direction(centres).all():
+            raise ValueError("init has a centre of zeros, which has no direction")
+        return directions(centres) if self._is_spherical else centres
 
     def _runs(self) -> int:
         is_given = not (isinstance(self.init, str) or callable(self.init))
@@ -203,7 +225,10 @@ class KMeans(CentreModel):
         self._check_parameters()
         X = self._rows(X, reset=True)
         self._check_size(X.shape[0])
-        weights, random = checked_weights(sample_weight, X), check_random_state(self.random_state)
+        weighted = Weighted.of(X, checked_weights(sample_weight, X), self._is_spherical)
+        X, weights, random = weighted.rows, weighted.weights, check_random_state(self.random_state)
+        if not weights.any():
+            raise ValueError("X has only rows of zeros, which have no direction")
         runs, given = self._runs(), []
         if not isinstance(self.init, str):
             starts = (
@@ -224,13 +249,18 @@ class KMeans(CentreModel):
                 )
             else:
                 start = lloyd.seeds(data, self.n_clusters, weights, random)
-            result = lloyd.lloyd(data, start, weights, self.max_iter, tolerance, X.dtype.type)
+            result = lloyd.lloyd(
+                data, start, weights, self.max_iter, tolerance, X.dtype.type, self._is_spherical
+            )
+            result = result._replace(inertia=weighted.inertia(result.inertia))
             if self.verbose:
                 print(
                     f"Run {run + 1}: inertia {result.inertia} after {result.iterations} iterations."
                 )
             best = result if best is None or result.inertia < best.inertia else best
         assert best is not None
+        if self._is_spherical:
+            best.labels[~has_direction(X)] = 0
         self._warn_if_too_few(int(np.count_nonzero(np.bincount(best.labels))))
         return self._keep(best, X.dtype)
 

@@ -57,11 +57,19 @@ def farthest_rows(
 
 
 def lloyd(
-    data: Data, centres: Array, weights: Array, max_iter: int, tolerance: float, dtype: type
+    data: Data,
+    centres: Array,
+    weights: Array,
+    max_iter: int,
+    tolerance: float,
+    dtype: type,
+    is_spherical: bool = False,
 ) -> Clustering:
     run = data.run(centres, weights)
     farthest = partial(farthest_rows, data, run.labels, weights)
-    centres, iterations = converge(run.advance, farthest, centres, max_iter, tolerance, dtype)
+    centres, iterations = converge(
+        run.advance, farthest, centres, max_iter, tolerance, dtype, is_spherical
+    )
     run.assign(centres)
     return Clustering(centres, run.labels, inertia(data, run.labels, centres, weights), iterations)
 

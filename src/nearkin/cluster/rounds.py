@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array, Matrix
+from nearkin.cluster.spherical import unit_centres
 
 _LARGEST = 1e150
 
@@ -70,7 +71,13 @@ def _means(last: Round, farthest: Farthest) -> Array:
 
 
 def converge(
-    advance: Advance, farthest: Farthest, centres: Array, most: int, tolerance: float, dtype: type
+    advance: Advance,
+    farthest: Farthest,
+    centres: Array,
+    most: int,
+    tolerance: float,
+    dtype: type,
+    is_spherical: bool = False,
 ) -> tuple[Array, int]:
     """Stop when no label changes, or the centres' squared moves sum to at most ``tolerance``.
 
@@ -78,8 +85,9 @@ def converge(
     """
     iterations = 0
     while iterations < most:
-        last = advance(centres, most - iterations, tolerance)
+        last = advance(centres, 1 if is_spherical else most - iterations, tolerance)
         iterations, centres = iterations + last.number, _means(last, farthest)
+        centres = unit_centres(centres, last.centres) if is_spherical else centres
         if not last.has_changed or ((centres - last.centres) ** 2).sum() <= tolerance:
             break
     return centres.astype(dtype).astype(np.float64, order="C"), iterations

@@ -12,16 +12,33 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.arrays import Array
 from nearkin.cluster import kmeans, lloyd
+from nearkin.cluster.dense import DenseRows
 from nearkin.cluster.rounds import Outlier, Round, converge
+from nearkin.cluster.spherical import Weighted
 from nearkin.dask.blocks import check_names, in_step, in_tree, is_lazy, joined, on_all, row_blocks
 from nearkin.search.checks import as_matrix
 
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 50_000, 50
 
 
-class _Block(NamedTuple):
-    rows: Array
-    weights: Array
+class _Block:
+    """A worker's rows, which are prepared for k-means once, where they are."""
+
+    def __init__(self, given: Weighted) -> None:
+        self.given, self.rows, self.weights = given, given.rows, given.weights
+        self._data: DenseRows | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Block, (self.given,)
+
+    def __sizeof__(self) -> int:
+        """Dask spills by this. It counts the float32 points and the codes that are to come."""
+        return self.rows.nbytes + 6 * self.rows.size + 44 * len(self.rows)
+
+    def prepared(self, centres: Array, n_jobs: int) -> DenseRows:
+        if self._data is None or not self._data.reaches(centres):
+            self._data = DenseRows(self.rows, n_jobs, centres)
+        return self._data
 
 
 class _Totals(NamedTuple):
@@ -35,25 +52,26 @@ def _float_type(dtype: Any) -> type:
     return np.float32 if dtype == np.float32 else np.float64
 
 
-def _block(rows: Any, weights: Any, dtype: Any) -> _Block:
+def _block(rows: Any, weights: Any, dtype: Any, is_spherical: bool) -> _Block:
     rows = np.ascontiguousarray(as_matrix(rows, "X"), dtype)
     weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights, np.float64)
     if weights.shape != (len(rows),) or not ((weights >= 0) & (weights < np.inf)).all():
         raise ValueError("sample_weight must be a finite number for each row, and not negative")
-    return _Block(rows, weights)
+    return _Block(Weighted.of(rows, weights, is_spherical))
 
 
 def _assigned(block: _Block, centres: Array, n_jobs: int) -> tuple[lloyd.Data, Array]:
-    data = lloyd.prepare(block.rows, n_jobs, centres)
+    data = block.prepared(centres, n_jobs)
     return data, lloyd.nearest_centres(data, centres)
 
 
 def _totals(block: _Block, centres: Array, n_jobs: int, is_weighted: bool = True) -> _Totals:
     data, labels = _assigned(block, centres, n_jobs)
     weights = block.weights if is_weighted else np.ones(len(block.rows))
+    squares = lloyd.inertia(data, labels, centres, weights)
     return _Totals(
         *data.totals(labels, len(centres), weights),
-        lloyd.inertia(data, labels, centres, weights),
+        block.given.inertia(squares) if is_weighted else squares,
         hashlib.sha256(labels.data).digest(),
     )
 
@@ -76,13 +94,13 @@ def _keep_farthest(count: int, parts: list[list[Outlier]]) -> list[Outlier]:
     return sorted((row for part in parts for row in part), key=lambda row: -row.square)[:count]
 
 
-def _sample(block: _Block, share: float, seed: int) -> _Block:
+def _sample(block: _Block, share: float, seed: int) -> tuple[Array, Array]:
     order = np.random.default_rng(seed).permutation(len(block.rows))
     chosen = np.sort(order[: int(np.ceil(share * len(order)))])
-    return _Block(block.rows[chosen], block.weights[chosen])
+    return block.rows[chosen], block.weights[chosen]
 
 
-def _seeds(model: kmeans.KMeans, samples: list[_Block]) -> Array:
+def _seeds(model: kmeans.KMeans, samples: list[tuple[Array, Array]]) -> Array:
     rows, weights = map(np.concatenate, zip(*samples, strict=True))
     return model.fit(rows, sample_weight=weights).cluster_centers_.astype(np.float64)
 
@@ -110,7 +128,11 @@ class KMeans(kmeans.KMeans):
         dtype = _float_type(known.dtype)
         entries = zip(known.parts, weights, known.sizes, strict=True)
         return (
-            [delayed(_block)(rows, some, dtype) for rows, some, size in entries if size],
+            [
+                delayed(_block)(rows, some, dtype, self._is_spherical)
+                for rows, some, size in entries
+                if size
+            ],
             known,
             dtype,
         )
@@ -144,7 +166,9 @@ class KMeans(kmeans.KMeans):
             parts = [delayed(_farthest)(b, centres, count, self.n_jobs or 1) for b in blocks]
             return in_tree(partial(_keep_farthest, count), parts).compute()
 
-        centres, iterations = converge(advance, farthest, centres, self.max_iter, tolerance, dtype)
+        centres, iterations = converge(
+            advance, farthest, centres, self.max_iter, tolerance, dtype, self._is_spherical
+        )
         return self._sum(blocks, centres), centres, iterations
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -175,7 +199,7 @@ class KMeans(kmeans.KMeans):
     def _mapped(self, method: str, X: Any) -> Any:
         check_is_fitted(self)
         check_names(self, X, reset=False)
-        local = kmeans.KMeans(self.n_clusters, n_jobs=self.n_jobs or 1)
+        local = kmeans.KMeans(self.n_clusters, metric=self.metric, n_jobs=self.n_jobs or 1)
         local.cluster_centers_, local.n_features_in_ = self.cluster_centers_, self.n_features_in_
         blocks = row_blocks(X, "X")
         dtype = np.int32 if method == "predict" else _float_type(blocks.dtype)

@@ -10,7 +10,7 @@ from nearkin.arrays import Array
 from nearkin.kernels.collect.answers import merge_nearest, sort_groups
 from nearkin.kernels.collect.job import Output, nearest_output, pair_output
 from nearkin.kernels.collect.sorting import SORT_LANES, Pairs
-from nearkin.search import costs, threads
+from nearkin.search import costs, progress, threads
 from nearkin.search.checks import check_fits
 from nearkin.search.computers import calling_back
 from nearkin.search.engines.base import Engine, QueryBatch, Task
@@ -64,11 +64,14 @@ def without_own(rows: Array, own: Array, *parts: Array) -> list[Array]:
 def nearest(engine: Engine, batch: QueryBatch) -> Pairs:
     """Each query's first k rows within its radius, padded with (inf, -1)."""
     with calling_back(engine.metric, engine.computer, engine.stored, batch.rows) as computer:
-        plan = engine.plan(batch, computer)
+        plan = engine.plan(batch._replace(may_join=True), computer)
         shape = (batch.rows.shape[0], batch.k)
         answers = [new_pairs(shape) for _ in range(plan.tasks[-1].part + 1)]
         outputs = [nearest_output(*answer) for answer in answers]
-        threads.run([partial(task.run, outputs[task.part]) for task in plan.tasks], plan.threads)
+        with progress.runner(shape[0], plan.staged + len(plan.tasks)) as run:
+            for stage in plan.stages:
+                run([partial(step, outputs[0]) for step in stage], plan.threads)
+            run([partial(task.run, outputs[task.part]) for task in plan.tasks], plan.threads)
     return reduce(merge, answers)
 
 
@@ -76,7 +79,7 @@ def within(engine: Engine, batch: QueryBatch, count_only: bool) -> tuple[Array, 
     """How many rows are within each query's radius, and unless only counting, which."""
     count = batch.rows.shape[0]
     with calling_back(engine.metric, engine.computer, engine.stored, batch.rows) as computer:
-        plan = engine.plan(batch, computer)
+        plan = engine.plan(batch._replace(may_join=not count_only), computer)
         counts = np.zeros((plan.tasks[-1].part + 1, count), np.int64)
         hoped = 0 if count_only else min(_HOPED_PAIRS, _MAX_HOPED_PAIRS // counts.size, engine.size)
         outputs = [pair_output(hoped * task.queries, counts[task.part]) for task in plan.tasks]
@@ -87,9 +90,11 @@ def within(engine: Engine, batch: QueryBatch, count_only: bool) -> tuple[Array, 
                     check_pairs_fit(int(counts.sum()))
                 yield
 
-        threads.run(
-            [partial(run, *both) for both in zip(plan.tasks, outputs, strict=True)], plan.threads
-        )
+        with progress.runner(count, len(outputs)) as run_all:
+            run_all(
+                [partial(run, *both) for both in zip(plan.tasks, outputs, strict=True)],
+                plan.threads,
+            )
         if count_only:
             return counts.sum(axis=0), []
         check_pairs_fit(int(counts.sum()))
@@ -99,7 +104,20 @@ def within(engine: Engine, batch: QueryBatch, count_only: bool) -> tuple[Array, 
                 outputs[index] = pair_output(output.pair_count[0], output.counts)
                 again.append(partial(task.run, outputs[index]))
         threads.run(again, plan.threads)
-    return counts.sum(axis=0), [_listed(output) for output in outputs]
+    found = [_listed(output) for output in outputs]
+    if plan.blocks is not None:
+        check_pairs_fit(2 * int(counts.sum()))
+        for some in found.copy():
+            found.append(mirrored := _mirrored(some, plan.blocks))
+            np.add.at(counts[0], mirrored.owners, 1)
+    return counts.sum(axis=0), found
+
+
+def _mirrored(found: Found, blocks: Array) -> Found:
+    """The pairs that join two blocks, from their other side."""
+    is_across = blocks[found.owners] != blocks[found.pairs.items]
+    pairs = Pairs(found.pairs.keys[is_across], found.owners[is_across])
+    return Found(pairs, found.pairs.items[is_across])
 
 
 def check_pairs_fit(pairs: int, size: int = _BYTES_PER_PAIR) -> None:

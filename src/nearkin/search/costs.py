@@ -11,7 +11,7 @@ since the planner tries the data itself where the choice is close.
 from typing import NamedTuple
 
 from nearkin.arrays import Array
-from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
+from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS, QUAD_LANES
 from nearkin.kernels.machine.vectors import REGISTER_BITS
 from nearkin.kernels.tree.layout import LEAF_LANES
 from nearkin.search.metric_table import Definition
@@ -56,10 +56,11 @@ _RADIUS_K = 50  # a radius is taken to hold about so many rows
 # Filtered scans
 FLOAT_PRODUCT = 1 / 12  # one multiply-add in a float32 tile
 FLOAT_PAIR = Linear(FLOAT_PRODUCT, 1.2)
-BYTE_PAIR = Linear(1 / 64, 0.45) if HAS_QUAD_PRODUCTS else Linear(1 / 38, 0.9)
+BYTE_PAIR = Linear(1 / 64, 0.45) if HAS_QUAD_PRODUCTS and QUAD_LANES > 16 else Linear(1 / 38, 0.9)
 CANDIDATE = Linear(1.5, 150)  # a row that gets through a filter
 NEIGHBOR = Linear(2, 170)  # a row of the answer, with the candidates that it displaced
 ENCODING = Linear(2, 30)  # a row
+CELL = Linear(FLOAT_PRODUCT / 2, 1.5)  # a point's score for a cell
 
 # The inverted index, per query
 INVERTED_ROW, POSTING, INVERTED_QUERY = 2, 3, 10_000
@@ -111,3 +112,16 @@ def filtered_query(size: int, width: int, k: int, in_bytes: bool) -> float:
 
 def encoding(size: int, width: int) -> float:
     return size * ENCODING.at(width)
+
+
+def cell_count(size: int) -> int:
+    return int(size**0.5 / 1.5) + 1
+
+
+def partitioning(size: int, width: int) -> float:
+    """One pass finds each row's cell, and another each cell's reach."""
+    return 2.5 * (size * cell_count(size) * CELL.at(width) + encoding(size, width)) + 10 * PREPARING
+
+
+def cell_query(size: int, scanned: int, width: int, k: int, in_bytes: bool) -> float:
+    return filtered_query(scanned, width, k, in_bytes) + 2 * cell_count(size) * CELL.at(width)

@@ -316,7 +316,7 @@ class Index:
 
         Parameters
         ----------
-        filter : {"none", "float32", "int8", "axes"}, optional
+        filter : {"none", "float32", "int8", "axes", "cells"}, optional
             Scan behind this filter from now on, or the nearest one that the metric allows. It
             changes speed only, and is meant for tests and measurements.
         """

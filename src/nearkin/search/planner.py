@@ -5,7 +5,9 @@ calls always choose the same engines and need the same compiled kernels.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from nearkin.arrays import Array, Matrix, is_sparse
 from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
@@ -15,14 +17,16 @@ from nearkin.search.copying import by_rows, copy_rows
 from nearkin.search.engines import axes, inverted
 from nearkin.search.engines.axes import AxesEncoder
 from nearkin.search.engines.base import Engine, QueryBatch
+from nearkin.search.engines.cells import CellEngine
 from nearkin.search.engines.encoding import Encoder, shuffled_places
+from nearkin.search.engines.partition import Partition
 from nearkin.search.engines.scans import FilteredScanEngine, ScanEngine
 from nearkin.search.engines.trees import TreeEngine
 from nearkin.search.metrics import Metric
 from nearkin.search.threads import thread_count
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
-FILTERS = ("none", "float32", "int8", "axes")
+FILTERS = ("none", "float32", "int8", "axes", "cells")
 
 _ALWAYS_TREE_WIDTH = 4  # up to here, no data makes a scan faster
 _ALWAYS_TRIED_WIDTH = 11
@@ -33,6 +37,8 @@ _MAX_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
 _BEFORE_THE_LIMIT = 1.4  # times as many rows get through while the limit is still falling
 _KEEP_BUILT = 1.15  # what is built already stays, unless it is this much slower
 _MIN_AXES_WIDTH, _MAX_AXES = 48, 256
+_MIN_CELL_ROWS = 16_000
+_MAX_CELL_SHARE = 0.35  # of the rows left, for cells to beat the other filters
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,14 @@ def _fits_bytes(metric: Metric, rows: Array) -> bool:
     return has_tile and rows.shape[1] <= MAX_BYTE_WIDTH
 
 
+def _fits_cells(metric: Metric) -> bool:
+    return metric.space is not None and metric.space.norm == "l2" and not metric.space.has_slacks
+
+
+def _partition(settings: Settings, rows: Array, encoder: Encoder) -> Partition:
+    return Partition(encoder, rows, np.arange(len(rows), dtype=np.int32), settings.n_jobs)
+
+
 def _tree(settings: Settings, rows: Array, algorithm: str = "kd_tree") -> TreeEngine:
     return TreeEngine(settings.metric, rows, algorithm, settings.leaf_size, settings.n_jobs)
 
@@ -63,6 +77,10 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
         return ScanEngine(settings.metric, rows)
     in_bytes = name != "float32" and _fits_bytes(settings.metric, rows)
     encoder = Encoder.fit(space, rows, in_bytes)
+    if name == "cells" and _fits_cells(settings.metric):
+        return CellEngine(
+            settings.metric, rows, encoder, settings.n_jobs, _partition(settings, rows, encoder)
+        )
     if name == "axes" and in_bytes and space.norm == "l2":
         count = min(-(-len(encoder.centre) // 64) * 16, _MAX_AXES)
         workers = thread_count(settings.n_jobs, rows.size)
@@ -95,7 +113,7 @@ def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
 
 def is_open(settings: Settings, engine: Engine) -> bool:
     """Whether more queries could justify another engine."""
-    if settings.metric.periods is not None:
+    if settings.metric.periods is not None or isinstance(engine, CellEngine):
         return False
     if isinstance(engine, TreeEngine):
         return settings.algorithm == "auto" and engine.tree.width > _ALWAYS_TRIED_WIDTH // 2
@@ -125,18 +143,53 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
     exactly = costs.unfiltered_query(metric.definition, rows, k)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
     trial = trials.Trial(rows, latest)
+    in_cells = _cycles_in_cells(settings, trial, count, count * scanning)
     if settings.algorithm == "auto" and metric.fits_kd_tree:
-        spare = min(now, filtering) - costs.tree_build(size, width) - costs.PREPARING / 2
+        best = min(now, filtering, in_cells)
+        spare = best - costs.tree_build(size, width) - costs.PREPARING / 2
         if costs.tree_query(size, width, k) * count < spare:
             return _tree(settings, rows)
-        is_worth_a_trial = spare > min(now, filtering) / 2
+        is_worth_a_trial = spare > best / 2
         if is_worth_a_trial and (tree := _tree_within(settings, trial, spare / count, count)):
             return tree
+    if in_cells < min(now, filtering):
+        return _best_cells(settings, trial, in_bytes)
     if not is_filtered and now <= filtering:
         return engine
     if in_bytes and count >= _MIN_FOR_TRIALS and count * scanning >= costs.MIN_TRIED / 2:
         return _best_filter(settings, engine, trial, count)
     return engine if is_filtered else _filtered(settings, rows, "int8" if in_bytes else "float32")
+
+
+def _cycles_in_cells(
+    settings: Settings, trial: trials.Trial, count: float, scanning: float
+) -> float:
+    """What making cells and asking so many queries would cost; infinite if they cannot pay."""
+    metric, rows = settings.metric, trial.rows
+    size, width = len(rows), _space_width(metric, rows)
+    building = costs.partitioning(size, width)
+    if size < _MIN_CELL_ROWS or scanning < 2 * building or not _fits_cells(metric):
+        return np.inf
+    assert metric.space is not None
+    share = trial.share_in_cells(metric, Encoder.fit(metric.space, rows, in_bytes=False))
+    if share > _MAX_CELL_SHARE:
+        return np.inf
+    in_bytes = HAS_BYTE_PRODUCTS and _fits_bytes(metric, rows)
+    return building + count * costs.cell_query(size, int(size * share), width, trial.k, in_bytes)
+
+
+def _best_cells(settings: Settings, trial: trials.Trial, in_bytes: bool) -> Engine:
+    """Cells over the 8-bit filter, unless neighbours are too close for it."""
+    metric, rows = settings.metric, trial.rows
+    assert metric.space is not None
+    encoder = Encoder.fit(metric.space, rows, in_bytes)
+    partition = _partition(settings, rows, encoder)
+    built = CellEngine(metric, rows, encoder, settings.n_jobs, partition)
+    scanned = int(len(rows) * trial.share_left(metric, encoder, partition))
+    in_floats = costs.cell_query(len(rows), scanned, encoder.width, trial.k, in_bytes=False)
+    if not in_bytes or trial.cycles(built) <= in_floats * _KEEP_BUILT:
+        return built
+    return CellEngine(metric, rows, replace(encoder, in_bytes=False), settings.n_jobs, partition)
 
 
 def _likely_tree_cycles(trial: trials.Trial, width: int, dimension: float) -> float:

@@ -12,12 +12,14 @@ from nearkin.search import collectors
 from nearkin.search.engines import axes
 from nearkin.search.engines.base import Engine, QueryBatch
 from nearkin.search.engines.encoding import Encoder, shuffled_places
+from nearkin.search.engines.partition import Partition
 from nearkin.search.engines.scans import ScanEngine
 from nearkin.search.metrics import Metric
 
 _QUERIES = 10
 _DIMENSION_ROWS, _DIMENSION_NEIGHBORS = 400, 12
 _SHARE_ROWS, _THINNING = 2048, 8
+_CELL_THINNING = 12
 _MIN_CAPTURED = 0.6  # of most rows' squared length, for axes to be worth a closer look
 _NO_RADIUS = np.array([np.inf])
 
@@ -66,6 +68,22 @@ class Trial:
         found = collectors.nearest(ScanEngine(metric, sample), self._batch._replace(k=rank))
         return np.minimum(found.keys[:, -1], radii)
 
+    def _limits(self, metric: Metric, encoder: Encoder) -> Array:
+        return np.broadcast_to(
+            encoder.space.radii(self._thresholds(metric)) * encoder.scale, _QUERIES
+        )
+
+    def share_in_cells(self, metric: Metric, encoder: Encoder) -> float:
+        """The share of rows that cells cannot rule out, judging by the cells of a sample."""
+        size = len(self.rows)
+        sample = Partition(
+            encoder, self.rows, shuffled_places(size, size // _CELL_THINNING), self._latest.n_jobs
+        )
+        return self.share_left(metric, encoder, sample)
+
+    def share_left(self, metric: Metric, encoder: Encoder, partition: Partition) -> float:
+        return partition.share_left(self._batch.rows, self._limits(metric, encoder))
+
     def crowding(self, metric: Metric) -> Crowding:
         """How a sample of the rows lies around the queries."""
         stride = len(self.rows) // _DIMENSION_ROWS + 1
@@ -94,9 +112,7 @@ class Trial:
             return np.ones(len(leading) // 16)
         asked = encoder.floats(self._batch.rows, np.arange(_QUERIES, dtype=np.int32))
         queries = axes.products(leading, asked.values)[:, :_QUERIES]
-        limits = np.broadcast_to(
-            encoder.space.radii(self._thresholds(metric)) * encoder.scale, _QUERIES
-        )
+        limits = self._limits(metric, encoder)
         # Quantising adds about this much of the query's length.
         reaches = np.minimum(limits + 0.04 * np.linalg.norm(queries, axis=0), 1e18)[:, None]
         some, theirs = (part.reshape(-1, 16, part.shape[1]) for part in (rows, queries))

@@ -55,19 +55,20 @@ class ResultSets(NamedTuple):
     capacity: int
 
 
-def result_set_capacity(k: int) -> int:
-    return 3 * k + _MAX_FALSE_ALARMS + MAX_OFFERED + SORT_LANES
+def result_set_capacity(k: int, false_alarms: int = _MAX_FALSE_ALARMS) -> int:
+    return 3 * k + false_alarms + MAX_OFFERED + SORT_LANES
 
 
-def new_result_sets(count: int, k: int, memory: Span | None = None) -> ResultSets:
+def new_result_sets(
+    count: int, k: int, memory: Span | None = None, capacity: int = 0
+) -> ResultSets:
     """Result sets for so many queries, in ``memory`` if that has enough float64."""
-    size = (count + 2) * result_set_capacity(k)
+    capacity = capacity or result_set_capacity(k)
+    size = (count + 2) * capacity
     memory = np.empty(2 * size) if memory is None or len(memory) < 2 * size else memory
     items = memory[size : 2 * size].view(np.int64)
     states = np.empty(count, RESULT_SET)
-    return ResultSets(
-        states=states, keys=memory[:size], items=items, capacity=result_set_capacity(k)
-    )
+    return ResultSets(states=states, keys=memory[:size], items=items, capacity=capacity)
 
 
 @inline

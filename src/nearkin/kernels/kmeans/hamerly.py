@@ -204,5 +204,5 @@ def assign_hamerly(
 def new_scratch(points: Points, block_size: int, centres: int) -> Scratch:
     return Scratch(
         places=np.empty(2 * (block_size + centres) + 6 * PANEL, np.int32),
-        values=aligned((max(TAKEN * points.padded, centres + 2 * PANEL),), np.float32),
+        values=aligned((TAKEN * points.padded + 6 * (centres + 2 * PANEL),), np.float32),
     )

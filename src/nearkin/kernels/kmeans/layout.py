@@ -4,15 +4,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import NO_INT32, Array
 from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_rows
 from nearkin.kernels.machine.compiler import inline
 from nearkin.kernels.machine.spans import Span, aligned, part
+from nearkin.kernels.scan.layout import QUERY_TERMS, PackedRows
+from nearkin.kernels.scan.words import WORD
 
 LANES = 8
 PANEL = 16
 FAR = np.float32(1e30)
 _ABSENT = 1e17  # a coordinate for the empty slots of a panel, far from every scaled point
+
+
+class Codes(NamedTuple):
+    """The points as queries of the 8-bit filter."""
+
+    terms: Span
+    groups: Span
+
+
+NO_CODES = Codes(np.empty(0, QUERY_TERMS), NO_INT32)
+NOT_PACKED = PackedRows(
+    np.empty(0, WORD), np.empty(0, np.float32), NO_INT32, steps=0, shift=0, trust=0.0
+)
 
 
 class Points(NamedTuple):
@@ -23,6 +38,7 @@ class Points(NamedTuple):
     rounding: float
     origin: Span  # float64: what was taken from each row
     scale: float
+    codes: Codes = NO_CODES
 
 
 class Centres(NamedTuple):
@@ -33,6 +49,7 @@ class Centres(NamedTuple):
     any_moved: Span  # float32, one: the running total of the largest move
     computer: DistanceComputer  # the exact function, with the points as its rows
     exact: Rows  # the float64 centres, as its queries
+    packed: PackedRows = NOT_PACKED  # the centres as the 8-bit filter's rows
 
 
 class Bounds(NamedTuple):
@@ -41,7 +58,6 @@ class Bounds(NamedTuple):
     labels: Span  # int32; -1 at first
     upper: Span  # float32
     lower: Span  # float32
-    each_lower: Span  # float32, a bound per point and centre, for Elkan's algorithm
 
 
 class Changes(NamedTuple):
@@ -62,7 +78,7 @@ class Scratch(NamedTuple):
     """Working memory. Each thread has its own."""
 
     places: Span  # int32, for two lists of a block's points and two of the centres
-    values: Span  # float32, for a panel of points or a square per centre
+    values: Span  # float32, for a panel of points, or for a group's codes and scores
 
 
 @inline
@@ -100,13 +116,12 @@ def new_centres(
     )
 
 
-def new_bounds(count: int, centres: Centres, uses_elkan: bool) -> Bounds:
+def new_bounds(count: int) -> Bounds:
     upper, lower = np.zeros((2, count + LANES), np.float32)
     return Bounds(
         labels=np.full(count + LANES, -1, np.int32),
         upper=upper,
         lower=lower,
-        each_lower=zeros(count * uses_elkan, len(centres.moved)),
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.kmeans.elkan import assign_elkan
+from nearkin.kernels.kmeans.filtered import assign_filtered
 from nearkin.kernels.kmeans.hamerly import assign_hamerly
 from nearkin.kernels.kmeans.layout import PANEL, Bounds, Centres, Changes, Manner, Points, Scratch
 from nearkin.kernels.kmeans.sums import Sums, add_layers, move_rows
@@ -94,8 +94,8 @@ def _move_centres(points: Points, centres: Centres, upcoming: Span, has_panels: 
 
 
 @cache
-def iterator(uses_elkan: bool) -> Kernel:
-    assign = assign_elkan if uses_elkan else assign_hamerly
+def iterator(is_filtered: bool) -> Kernel:
+    assign = assign_filtered if is_filtered else assign_hamerly
 
     @kernel
     def iterate(

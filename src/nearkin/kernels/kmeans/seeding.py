@@ -17,23 +17,38 @@ from nearkin.kernels.machine.bitmasks import (
 )
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
 from nearkin.kernels.machine.schedule import HAS_WORKED, Schedule, finish_task, take_task
-from nearkin.kernels.machine.spans import Span, stack_scratch
+from nearkin.kernels.machine.spans import Span, part, stack_scratch
 from nearkin.kernels.machine.vectors import (
     convert,
     full,
     gather,
     load,
     maximum,
+    minimum,
     multiply_add,
     prefetch,
     smallest,
+    sqrt,
     store,
     total,
 )
+from nearkin.kernels.scan.encode import gather_groups
+from nearkin.kernels.scan.layout import (
+    BASE,
+    BYTE_LANES,
+    GROUP,
+    INFLATION,
+    ROW_ERROR,
+    ROW_UNIT,
+    PackedRows,
+)
+from nearkin.kernels.scan.tiles import byte_tile
+from nearkin.kernels.scan.words import as_floats
 
 BLOCK = 1024  # sums are taken per block, so that they do not depend on the threads
 _LISTED = BLOCK + LANES
 _ADOPTING, _DRAWING, _TRYING = range(3)
+_tile = byte_tile("l2")
 
 
 class Seeding(NamedTuple):
@@ -45,6 +60,7 @@ class Seeding(NamedTuple):
     helped: Span  # int16: a bit for each candidate that is nearer
     potentials: Span  # float64 per block: the sum of weight × nearest
     gains: Span  # float32 per block and candidate: by how much it would lower the potential
+    packed: PackedRows  # the points as the 8-bit filter's rows, if it is used
 
 
 class Draws(NamedTuple):
@@ -53,9 +69,12 @@ class Draws(NamedTuple):
     candidates: Span  # int64: their rows, and last the position of the best
     panel: Span  # float32: their values
     apart: Span  # float32: each centre's squared distance to the nearest candidate, quartered
+    groups: Span  # int32: the candidates as the filter's queries
 
 
-def new_seeding(points: Points, weights: Array, first: int, shares: Array) -> tuple[Seeding, Draws]:
+def new_seeding(
+    points: Points, weights: Array, first: int, shares: Array, packed: PackedRows
+) -> tuple[Seeding, Draws]:
     blocks, trials = -(-len(weights) // BLOCK), min(shares.shape[1], PANEL)
     lanes, size = LANES if trials <= LANES else PANEL, blocks * BLOCK
     seeding = Seeding(
@@ -65,6 +84,7 @@ def new_seeding(points: Points, weights: Array, first: int, shares: Array) -> tu
         helped=np.zeros(size, np.int16),
         potentials=np.empty(blocks),
         gains=np.zeros((blocks, lanes), np.float32),
+        packed=packed,
     )
     seeding.weights[: len(weights)], seeding.helped[: len(weights)] = weights / weights.max(), 1
     return seeding, Draws(
@@ -73,6 +93,7 @@ def new_seeding(points: Points, weights: Array, first: int, shares: Array) -> tu
         candidates=np.zeros(trials + 1, np.int64),
         panel=absent_centres(lanes, points.padded, lanes),
         apart=np.empty(len(shares), np.float32),
+        groups=np.zeros((trials + GROUP) * packed.steps, np.int32),
     )
 
 
@@ -104,9 +125,47 @@ def _row_at(seeding: Seeding, left: float, count: int) -> int:
     return row
 
 
+@inline
+def _may_be_helped(points: Points, seeding: Seeding, draws: Draws, first: int) -> int:
+    """Of a panel's points, those that the 8-bit filter cannot put beyond every candidate."""
+    packed, trials, steps = seeding.packed, len(draws.candidates) - 1, seeding.packed.steps
+    if first >= len(packed.places):
+        return 0
+    panel, terms = (
+        part(packed.panels, first * steps, BYTE_LANES * steps),
+        part(packed.row_terms, first * 3, BYTE_LANES * 3),
+    )
+    units, widest = load(terms, ROW_UNIT * BYTE_LANES, BYTE_LANES), np.float32(0)
+    least = full(np.inf, np.float32, BYTE_LANES)
+    for leader in range(0, trials, GROUP):
+        values = _tile(
+            panel, part(draws.groups, leader * steps, GROUP * steps), steps, packed.shift
+        )
+        for member in range(GROUP):
+            if leader + member < trials:
+                own = points.codes.terms[draws.candidates[leader + member]]
+                least = minimum(
+                    least, multiply_add(as_floats(values[member]) * units, own.gain, own.square)
+                )
+                widest = max(widest, np.float32(own.error))
+    errors = load(terms, ROW_ERROR * BYTE_LANES, BYTE_LANES)
+    limits = (sqrt(load(seeding.nearest, first, BYTE_LANES)) + widest) * np.float32(
+        INFLATION + points.rounding
+    )
+    return bits(
+        least + load(terms, BASE * BYTE_LANES, BYTE_LANES) < limits * (limits + errors + errors)
+    )
+
+
+@inline
+def _every_point(points: Points, seeding: Seeding, draws: Draws, first: int) -> int:
+    return (1 << BYTE_LANES) - 1
+
+
 @cache
-def seeder(lanes: int) -> Kernel:
+def seeder(lanes: int, is_filtered: bool) -> Kernel:
     """The seeding kernel, for up to ``lanes`` candidates a round."""
+    may_be_helped = _may_be_helped if is_filtered else _every_point
     squares_to = panel_measurer(lanes)
 
     @inline
@@ -119,6 +178,13 @@ def seeder(lanes: int) -> Kernel:
             row = draws.candidates[trial] = _row_at(seeding, left, len(points.errors))
             for axis in range(points.width):
                 draws.panel[axis * lanes + trial] = points.values[row * points.padded + axis]
+        if len(draws.groups):
+            gather_groups(
+                points.codes.groups,
+                part(draws.candidates, 0, trials),
+                seeding.packed.steps,
+                draws.groups,
+            )
         for centre in range(known):
             point = row_of(points.values, draws.chosen[centre], points.padded)
             draws.apart[centre] = smallest(squares_to(point, points.width, draws.panel)) / 4
@@ -134,6 +200,12 @@ def seeder(lanes: int) -> Kernel:
                 is_near = gather(draws.apart, owners, 0) < load(seeding.nearest, first, LANES)
                 bitmask |= bits(is_near) << first - start
             store(seeding.helped, start, full(0, np.int16, BITMASK_SIZE))
+            for first in range(0, BITMASK_SIZE, BYTE_LANES):
+                panel = ((1 << BYTE_LANES) - 1) << first
+                if bitmask & panel:
+                    bitmask &= (
+                        ~panel | may_be_helped(points, seeding, draws, start + first) << first
+                    )
             if bitmask:
                 count = append_set_bits(listed, count, bitmask, start, BITMASK_SIZE)
         gains = full(0.0, np.float32, lanes)

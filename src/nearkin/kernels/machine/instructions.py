@@ -14,28 +14,40 @@ from nearkin.kernels.machine.internals import processor
 from nearkin.kernels.machine.spans import Span, element_pointer
 from nearkin.kernels.machine.vectors import Vector, call_llvm, convert, gather, load, shuffle, store
 
-# Whether a lane sums the products of its two bytes in one instruction, which beats float32.
-HAS_BYTE_PRODUCTS = has_feature("avx2")
-# The same for four bytes, with registers enough for a tile of such lanes.
-HAS_QUAD_PRODUCTS = has_feature("avx512vnni")
+# Arm's instruction multiplies signed bytes by signed ones. The others need one side unsigned.
+HAS_SIGNED_PRODUCTS = has_feature("dotprod")
+# Whether a lane sums the products of four bytes in one instruction.
+HAS_QUAD_PRODUCTS = has_feature("avx512vnni") or has_feature("avxvnni") or HAS_SIGNED_PRODUCTS
+# Or at least of two, which still beats float32.
+HAS_BYTE_PRODUCTS = HAS_QUAD_PRODUCTS or has_feature("avx2")
+# The lanes of four bytes whose sums for five queries fit in the registers.
+QUAD_LANES = 32 if has_feature("avx512vnni") else 16
 
 
 def _half(builder: Any, vector: Any, half: int) -> Any:
-    return shuffle(builder, vector, vector, range(16 * half, 16 * half + 16))
+    size = vector.type.count // 2
+    return shuffle(builder, vector, vector, range(size * half, size * half + size))
 
 
-def _vnni_sums(builder: Any, *operands: Any) -> Any:
-    result = ir.VectorType(ir.IntType(32), 16)
-    halves = [
-        call_llvm(
-            builder,
-            "llvm.x86.avx512.vpdpbusd.512",
-            result,
-            *(_half(builder, operand, half) for operand in operands),
+def _quad_instruction(builder: Any, so_far: Any, query: Any, rows: Any) -> Any:
+    if HAS_SIGNED_PRODUCTS:
+        factors = (builder.bitcast(one, ir.VectorType(ir.IntType(8), 16)) for one in (query, rows))
+        return call_llvm(
+            builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", so_far.type, so_far, *factors
         )
-        for half in range(2)
-    ]
-    return shuffle(builder, halves[0], halves[1], range(32))
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * so_far.type.count}"  # AVX-VNNI goes by this name too
+    return call_llvm(builder, name, so_far.type, so_far, query, rows)
+
+
+def _quad_sums(builder: Any, *operands: Any) -> Any:
+    """One instruction for each register of the operands."""
+    lanes = operands[0].type.count
+    if lanes == (4 if HAS_SIGNED_PRODUCTS else QUAD_LANES // 2):
+        return _quad_instruction(builder, *operands)
+    low, high = (
+        _quad_sums(builder, *(_half(builder, one, half) for one in operands)) for half in range(2)
+    )
+    return shuffle(builder, low, high, range(lanes))
 
 
 def _avx2_sums(builder: Any, so_far: Any, *factors: Any) -> Any:
@@ -54,9 +66,9 @@ def _avx2_sums(builder: Any, so_far: Any, *factors: Any) -> Any:
 
 def _portable_sums(builder: Any, so_far: Any, unsigned: Any, signed: Any) -> Any:
     bits = signed.type.element.width
-    down = signed.type([bits - 8] * 32)
+    down = signed.type([bits - 8] * signed.type.count)
     for above in range(0, bits, 8):
-        up = signed.type([above] * 32)
+        up = signed.type([above] * signed.type.count)
         one = builder.lshr(builder.shl(unsigned, up), down)
         other = builder.ashr(builder.shl(signed, up), down)
         so_far = builder.add(so_far, builder.mul(one, other))
@@ -65,22 +77,24 @@ def _portable_sums(builder: Any, so_far: Any, unsigned: Any, signed: Any) -> Any
 
 def _sums(builder: Any, so_far: Any, unsigned: Any, signed: Any) -> Any:
     if signed.type.element.width == 32:
-        native = _vnni_sums if HAS_QUAD_PRODUCTS else None
+        native = _quad_sums if HAS_QUAD_PRODUCTS else None
     else:
-        native = _avx2_sums if HAS_BYTE_PRODUCTS else None
+        native = _avx2_sums if has_feature("avx2") else None
     return (native or _portable_sums)(builder, so_far, unsigned, signed)
 
 
 def _in_every_lane(builder: Any, four_bytes: Any, like: Any) -> Any:
     word = builder.bitcast(four_bytes, ir.VectorType(ir.IntType(32), 1))
-    return builder.bitcast(shuffle(builder, word, word, [0] * like.type.element.width), like.type)
+    words = like.type.count * like.type.element.width // 32
+    return builder.bitcast(shuffle(builder, word, word, [0] * words), like.type)
 
 
 @intrinsic
 def add_byte_products(typer: Any, so_far: Any, signed: Any, unsigned: Any) -> Any:
-    """To each of 32 int16 or int32 lanes, add the dot product of its signed bytes with others.
+    """To each of its int16 or int32 lanes, add the dot product of its signed bytes with others.
 
     ``unsigned`` is an int32, and holds a pair twice, since a 32-bit broadcast is a plain load.
+    With ``HAS_SIGNED_PRODUCTS``, its bytes are signed too.
     AVX2 saturates where the portable form wraps: callers keep each pair's sum within int16.
     """
 
@@ -95,7 +109,10 @@ def add_byte_minima(typer: Any, so_far: Any, signed: Any, others: Any) -> Any:
     """As ``add_byte_products``, but all bytes are signed, and the smaller of each two is summed."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words, as_bytes = args[1].type, ir.VectorType(ir.IntType(8), 4 * signed.dtype.bitwidth)
+        words, as_bytes = (
+            args[1].type,
+            ir.VectorType(ir.IntType(8), signed.lanes * signed.dtype.bitwidth // 8),
+        )
         one = builder.bitcast(_in_every_lane(builder, args[2], args[1]), as_bytes)
         other = builder.bitcast(args[1], as_bytes)
         smaller = builder.select(builder.icmp_signed("<", one, other), one, other)

@@ -311,6 +311,14 @@ def reinterpret(typer: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def joined(typer: Any, low: Any, high: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return shuffle(builder, args[0], args[1], range(2 * low.lanes))
+
+    return VectorType(low.dtype, 2 * low.lanes)(low, high), generate
+
+
+@intrinsic
 def narrow_zipped(typer: Any, vector: Any) -> Any:
     """16 int32 lanes cut to int16, the first eight in the even lanes, for ``widen_unzipped``."""
     result = VectorType(types.int16, 16)

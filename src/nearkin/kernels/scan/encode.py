@@ -124,6 +124,16 @@ def regroup(panels: Span, steps: int, width: int, count: int, groups: Span) -> N
             groups[target + step * GROUP] = panels[source + lane + step * width] * twice
 
 
+@inline
+def gather_groups(groups: Span, chosen: Span, steps: int, gathered: Span) -> None:
+    """Make new groups of the chosen members of these."""
+    for index in range(len(chosen)):
+        source = (chosen[index] - chosen[index] % GROUP) * steps + chosen[index] % GROUP
+        target = (index - index % GROUP) * steps + index % GROUP
+        for step in range(0, steps * GROUP, GROUP):
+            gathered[target + step] = groups[source + step]
+
+
 class Terms(NamedTuple):
     """How what is known of a row enters the scan's test."""
 

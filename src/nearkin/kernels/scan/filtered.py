@@ -15,6 +15,7 @@ The rounding of q̂·x̂ is at most γ‖q̂‖‖x̂‖ ≤ γ(‖q̂‖² + �
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -55,10 +56,13 @@ from nearkin.kernels.scan.words import WORD, as_floats
 _LARGEST_LIMIT = 2.0**58
 _RUN = 32  # panels whose tiles are computed before any row of them is offered
 _LANE_CAPACITY = BYTE_LANES + 8
-_NEVER_GUESSED = 3  # the least rank that ``_likely_rank`` would guess
-_RUN_VALUES = _RUN * GROUP * BYTE_LANES
+_NEVER_GUESSED = 3  # the least rank that ``likely_rank`` would guess
+RUN_VALUES = _RUN * GROUP * BYTE_LANES
 # Which of the rows that pass the test are offered: all, or those on one side of a score.
 _EVERY_ROW, _PROMISING, _THE_REST = range(3)
+
+
+Slots = tuple[int, int, int, int, int]  # the result sets of a group's queries
 
 
 class Run(NamedTuple):
@@ -77,7 +81,7 @@ class Progress(NamedTuple):
 
 
 @inline
-def _likely_rank(k: int, progress: Progress) -> int:
+def likely_rank(k: int, progress: Progress) -> int:
     """A rank so far that the final k-th row is very unlikely to be worse than.
 
     The rows are shuffled, so the number of the final k among those seen is close to binomial.
@@ -89,7 +93,7 @@ def _likely_rank(k: int, progress: Progress) -> int:
 
 
 @inline
-def _tighten(
+def tighten(
     job: Job, results: ResultSets, slot: int, terms: Any, trust: float, rank: int, may_guess: bool
 ) -> None:
     """Lower a result set's limit: from the keys alone if a guess will do, else by measuring."""
@@ -100,15 +104,43 @@ def _tighten(
 
 
 @inline
-def _aim(terms: Any, limit: float, is_euclidean: bool) -> None:
+def euclidean_test(terms: Any, limit: float) -> tuple[Any, Any]:
+    """A query's tolerance and threshold."""
+    if not limit < _LARGEST_LIMIT:
+        return np.float32(0), np.float32(np.inf)
+    return np.float32(2 * limit * INFLATION), np.float32((limit * INFLATION) ** 2 - terms.square)
+
+
+@inline
+def aim(terms: Any, limit: float, is_euclidean: bool) -> None:
     """Set a query's side of the test from its limit."""
     if not is_euclidean:
         terms.threshold = limit + abs(limit) * (INFLATION - 1) if limit > -np.inf else limit
-    elif limit < _LARGEST_LIMIT:
-        terms.tolerance = 2 * limit * INFLATION
-        terms.threshold = (limit * INFLATION) ** 2 - terms.square
     else:
-        terms.tolerance, terms.threshold = 0.0, np.inf
+        terms.tolerance, terms.threshold = euclidean_test(terms, limit)
+
+
+@inline
+def offer_scored(
+    results: ResultSets, slot: int, terms: Any, score: float, error: float, place: int
+) -> None:
+    """Offer a row that passed the Euclidean test. Its score is without the tolerance."""
+    share = error if score > -np.inf else np.inf
+    terms.row_error = share if share > terms.row_error else terms.row_error
+    square = score + error * error + terms.square
+    offer(results, slot, math.sqrt(square if square > 0 else np.float32(0)) - error, place)
+
+
+@inline
+def consecutive_slots(leader: int) -> Slots:
+    return leader, leader + 1, leader + 2, leader + 3, leader + 4
+
+
+@inline
+def run_and_block_rows(step_bytes: int, steps: int, lanes: int) -> tuple[int, int]:
+    panels_per_block = BLOCK_BYTES // (step_bytes * steps)
+    run_rows = min(max(panels_per_block, _RUN // 4), _RUN) * lanes
+    return run_rows, max(panels_per_block * lanes // run_rows, 1) * run_rows
 
 
 @inline
@@ -116,8 +148,18 @@ def _as_is(values: Vector) -> Vector:
     return values
 
 
+class Tiling(NamedTuple):
+    """What the scans' kernels are made of, for one norm and filter."""
+
+    scan_run: Callable[..., None]
+    widened: Callable[..., Vector]  # a tile's values as float32
+    lanes: int
+    dtype: type
+    step_bytes: int
+
+
 @cache
-def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
+def tiling(norm: str, in_bytes: bool) -> Tiling:
     tile, lanes = (byte_tile(norm), BYTE_LANES) if in_bytes else (float_tile(norm), FLOAT_LANES)
     widened, dtype = (as_floats, WORD) if in_bytes else (_as_is, np.float32)
     is_euclidean, size = norm == "l2", GROUP * lanes
@@ -131,7 +173,7 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
 
     @inline
     def keep_tile(
-        kept: Span, member: int, values: Any, row_terms: Span, query_terms: Span, bases: Vector
+        kept: Span, member: int, values: Any, row_terms: Span, query_terms: Any, bases: Vector
     ) -> int:
         """Keep one query's products with a panel, and say whether any row may pass."""
         store(kept, member * lanes, values)
@@ -139,7 +181,7 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         return bits_at_most(least, query_terms[member].threshold) != 0
 
     @inline
-    def run_tiles(run: Run, panels: int, group: Span, query_terms: Span, hits: Span) -> None:
+    def run_tiles(run: Run, panels: int, group: Span, query_terms: Any, hits: Span) -> None:
         """Mark, for each query, the panels that may hold a candidate. Nothing here branches."""
         packed, steps = run.packed, run.packed.steps
         # The group's largest tolerance serves for this first look.
@@ -203,13 +245,13 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
             bitmask &= promising if which == _PROMISING else ~promising
         while bitmask:
             lane = lowest_bit(bitmask)
-            key, error = scores[lane], errors[lane]
-            share = error * (1 if is_euclidean else terms.tolerance) if key > -np.inf else np.inf
-            terms.row_error = share if share > terms.row_error else terms.row_error
+            key, error, place = scores[lane], errors[lane], packed.places[first + lane]
             if is_euclidean:
-                square = key + error * error + terms.square
-                key = math.sqrt(square if square > 0 else np.float32(0)) - error
-            offer(results, slot, key, packed.places[first + lane])
+                offer_scored(results, slot, terms, key, error, place)
+            else:
+                share = error * terms.tolerance if key > -np.inf else np.inf
+                terms.row_error = share if share > terms.row_error else terms.row_error
+                offer(results, slot, key, place)
             bitmask &= bitmask - 1
 
     @inline
@@ -221,7 +263,7 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         With no limit yet, the most promising rows go first, and set one for the rest.
         """
         result, panels = results.states[slot], count_bits(hits)
-        rank, which, cut = _likely_rank(job.queries.k, seen), _EVERY_ROW, np.float32(0)
+        rank, which, cut = likely_rank(job.queries.k, seen), _EVERY_ROW, np.float32(0)
         if job.queries.k and result.limit == np.inf and not result.count:
             cut = promising_score(run, panels, terms, rank + (len(job.queries.skips) > 0))
             which, hits = _PROMISING, panels_within(run, panels, terms, np.float32(0), cut) | 1
@@ -231,11 +273,46 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
             hits &= hits - 1
             has_promising = (which == _PROMISING) & (hits == 0)
             if (result.count >= result.trigger) | has_promising:
-                _tighten(job, results, slot, terms, run.packed.trust, rank, seen.rows > 0)
-                _aim(terms, result.limit, is_euclidean)
+                tighten(job, results, slot, terms, run.packed.trust, rank, seen.rows > 0)
+                aim(terms, result.limit, is_euclidean)
                 if has_promising:
                     which = _THE_REST
                     hits = panels_within(run, panels, terms, terms.tolerance, terms.threshold)
+
+    @inline
+    def scan_run(
+        job: Job,
+        results: ResultSets,
+        query_terms: Span,
+        slots: Slots,
+        group: Span,
+        run: Run,
+        stop: int,
+        seen: Progress,
+    ) -> None:
+        """Scan a run's rows, up to ``stop``, for one group. The tiles stay in its values."""
+        hits, panels = stack_scratch(np.int64, GROUP), (stop - run.first + lanes - 1) // lanes
+        members = (
+            query_terms[slots[0]],
+            query_terms[slots[1]],
+            query_terms[slots[2]],
+            query_terms[slots[3]],
+            query_terms[slots[4]],
+        )
+        run_tiles(run, panels, group, members, hits)
+        for member in range(GROUP):
+            if hits[member]:
+                own = part(run.values, member * lanes, len(run.values) - member * lanes)
+                slot, own_run = slots[member], Run(run.packed, run.first, own)
+                offer_run(job, results, slot, query_terms[slot], own_run, hits[member], seen)
+
+    return Tiling(scan_run, widened, lanes, dtype, step_bytes)
+
+
+@cache
+def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
+    scan_run, _, lanes, dtype, step_bytes = tiling(norm, in_bytes)
+    is_euclidean = norm == "l2"
 
     @kernel
     def scan(
@@ -247,27 +324,20 @@ def tiled_scan(norm: str, in_bytes: bool) -> Kernel:
         progress: Progress,
     ) -> None:
         """Scan the packed rows for each result set's query. ``groups`` holds their codes."""
-        values = view(stack_scratch(np.float32, _RUN_VALUES), dtype)
-        hits = stack_scratch(np.int64, GROUP)
+        values = view(stack_scratch(np.float32, RUN_VALUES), dtype)
         steps, rows, slots = packed.steps, len(packed.places), len(results.states)
         for slot in range(slots):
-            _aim(query_terms[slot], results.states[slot].limit, is_euclidean)
-        panels_per_block = BLOCK_BYTES // (step_bytes * steps)
-        run_rows = min(max(panels_per_block, _RUN // 4), _RUN) * lanes
-        block_rows = max(panels_per_block * lanes // run_rows, 1) * run_rows
+            aim(query_terms[slot], results.states[slot].limit, is_euclidean)
+        run_rows, block_rows = run_and_block_rows(step_bytes, steps, lanes)
         for block in range(0, rows, block_rows):
             for leader in range(0, slots, GROUP):
-                group = part(groups, leader * steps, GROUP * steps)
+                group, members = (
+                    part(groups, leader * steps, GROUP * steps),
+                    consecutive_slots(leader),
+                )
                 for first in range(block, min(block + block_rows, rows), run_rows):
-                    stop = min(first + run_rows, rows)
-                    panels = (stop - first + lanes - 1) // lanes
-                    members = part(query_terms, leader, GROUP)
-                    run_tiles(Run(packed, first, values), panels, group, members, hits)
+                    stop, run = min(first + run_rows, rows), Run(packed, first, values)
                     seen = Progress(seen=progress.seen + stop, rows=progress.rows)
-                    for member in range(GROUP):
-                        if hits[member]:
-                            own = part(values, member * lanes, len(values) - member * lanes)
-                            run, slot = Run(packed, first, own), leader + member
-                            offer_run(job, results, slot, members[member], run, hits[member], seen)
+                    scan_run(job, results, query_terms, members, group, run, stop, seen)
 
     return scan

@@ -23,6 +23,7 @@ from nearkin.kernels.scan.words import (
     LARGEST_CHUNK_NORM,
     LARGEST_CODE,
     LARGEST_EVEN_CODE,
+    QUERY_OFFSET,
     WORD_CODES,
     as_words,
 )
@@ -96,7 +97,7 @@ def quantise(panels: Span, width: int, shift: int, raised: int, stats: Span, cod
                 sums += low + high
                 squares += multiply_add(low, low, high * high)
                 residuals += multiply_add(one, one, other * other)
-            correction = (1 << shift) - 1 - convert(sums, np.int32) * LARGEST_CODE
+            correction = (1 << shift) - 1 - convert(sums, np.int32) * QUERY_OFFSET
             store(codes, lead, as_words(correction))
         # The residual is itself rounded: relatively in its sum, and by the division's error.
         unit, lengths = (

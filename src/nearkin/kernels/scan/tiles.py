@@ -14,9 +14,9 @@ import numpy as np
 
 from nearkin.kernels.distance.norms import STEPS
 from nearkin.kernels.machine.compiler import inline
-from nearkin.kernels.machine.instructions import add_byte_minima, add_byte_products
+from nearkin.kernels.machine.instructions import QUAD_LANES, add_byte_minima, add_byte_products
 from nearkin.kernels.machine.spans import Span, part
-from nearkin.kernels.machine.vectors import Vector, full, load, multiply_add
+from nearkin.kernels.machine.vectors import Vector, full, joined, load, multiply_add
 from nearkin.kernels.scan.layout import BYTE_LANES, FLOAT_LANES, GROUP
 from nearkin.kernels.scan.words import CHUNK, CHUNK_STEPS, WORD, WORD_CODES
 
@@ -36,10 +36,10 @@ def _add_byte_minima(so_far: Vector, rows: Vector, query: int) -> Vector:
     return add_byte_minima(so_far, rows, query)
 
 
-def _group_sums(accumulate: Callable[..., Vector], lanes: int) -> Callable[..., Any]:
+def _group_sums(accumulate: Callable[..., Vector], lanes: int, stride: int) -> Callable[..., Any]:
     @inline
     def advance(sums: Any, panel: Span, group: Span, step: int) -> Any:
-        rows, queries = load(panel, step * lanes, lanes), part(group, step * GROUP, GROUP)
+        rows, queries = load(panel, step * stride, lanes), part(group, step * GROUP, GROUP)
         return (
             accumulate(sums[0], rows, queries[0]),
             accumulate(sums[1], rows, queries[1]),
@@ -71,7 +71,7 @@ def _of_difference(step: Callable[..., Vector]) -> Callable[..., Vector]:
 def float_tile(norm: str) -> Callable[..., Any]:
     """Products for "l2" and "dot"; for other norms, the distances themselves."""
     accumulate = _add_product if norm in ("l2", "dot") else _of_difference(STEPS[norm])
-    sums_of = _group_sums(accumulate, FLOAT_LANES)
+    sums_of = _group_sums(accumulate, FLOAT_LANES, FLOAT_LANES)
 
     @inline
     def tile(panel: Span, group: Span, steps: int, shift: int) -> Any:
@@ -93,12 +93,33 @@ def byte_tile(norm: str) -> Callable[..., Any]:
     Sums in int16 may wrap on the way. Their chunks have norms of at most 180, so by Cauchy-Schwarz
     a true sum is within 180² < 2¹⁵ − 256, and the wrapped sum ends up equal to it.
     """
-    sums_of = _group_sums(_add_byte_minima if norm == "l1" else _add_byte_products, BYTE_LANES)
+    lanes = QUAD_LANES if WORD_CODES == 4 else BYTE_LANES
+    sums_of = _group_sums(
+        _add_byte_minima if norm == "l1" else _add_byte_products, lanes, BYTE_LANES
+    )
+
+    @inline
+    def whole(panel: Span, group: Span, steps: int, shift: int) -> Any:
+        """Quads are all one chunk."""
+        return sums_of(panel, group, 1, steps, load(panel, 0, lanes))
+
+    @inline
+    def by_halves(panel: Span, group: Span, steps: int, shift: int) -> Any:
+        low = whole(panel, group, steps, shift)
+        high = whole(part(panel, lanes, len(panel) - lanes), group, steps, shift)
+        return (
+            joined(low[0], high[0]),
+            joined(low[1], high[1]),
+            joined(low[2], high[2]),
+            joined(low[3], high[3]),
+            joined(low[4], high[4]),
+        )
+
+    if WORD_CODES == 4:
+        return whole if lanes == BYTE_LANES else by_halves
 
     @inline
     def tile(panel: Span, group: Span, steps: int, shift: int) -> Any:
-        if WORD_CODES == 4:  # all one chunk
-            return sums_of(panel, group, 1, steps, load(panel, 0, BYTE_LANES))
         zero = full(0, WORD, BYTE_LANES)
         totals = (zero, zero, zero, zero, zero)
         start = 0

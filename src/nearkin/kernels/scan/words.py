@@ -7,7 +7,7 @@ which has room for the sum of only a chunk of small codes.
 import numpy as np
 
 from nearkin.kernels.machine.compiler import inline
-from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS
+from nearkin.kernels.machine.instructions import HAS_QUAD_PRODUCTS, HAS_SIGNED_PRODUCTS
 from nearkin.kernels.machine.vectors import Vector, convert, narrow_zipped, widen_unzipped
 
 MAX_BYTE_WIDTH = 1 << 14
@@ -16,7 +16,7 @@ LARGEST_EVEN_CODE = 127  # for minima
 if HAS_QUAD_PRODUCTS:
     WORD: type = np.int32
     CHUNK = MAX_BYTE_WIDTH  # coordinates
-    LARGEST_CODE = 127  # query codes are raised by this much, to be unsigned
+    LARGEST_CODE = 127
     LARGEST_CHUNK_NORM = np.inf
     FLOAT_UNIT = 1.0  # of ``as_floats``
 
@@ -52,5 +52,6 @@ else:
         return row & 16 | (row & 7) << 1 | row >> 3 & 1
 
 
+QUERY_OFFSET = 0 if HAS_SIGNED_PRODUCTS else LARGEST_CODE  # raises a query's codes to be unsigned
 WORD_CODES = np.dtype(WORD).itemsize
 CHUNK_STEPS = 1 + CHUNK // WORD_CODES

@@ -1,7 +1,7 @@
 """What all engines share: the queries they answer, and their rows as the kernels see them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from nearkin.arrays import NO_FLOATS, NO_INT32, NO_INT64, Array, Matrix
@@ -22,6 +22,7 @@ class QueryBatch(NamedTuple):
     skips: Array = NO_INT64  # for each query, a row of this engine to leave out, or -1
     removed_at: Array = NO_INT64  # this and the next are the segment's
     removed: int = 0
+    may_join: bool = False  # whether queries that are the stored rows may share their products
     spent: list[float] | None = None  # in a trial, takes the work done, in estimated cycles
 
     @property
@@ -30,10 +31,13 @@ class QueryBatch(NamedTuple):
         return not len(self.skips) and not len(self.removed_at)
 
 
+Step = Callable[[Output], Iterator[None]]
+
+
 class Task(NamedTuple):
     """Some queries against one part of the rows. Answers from different parts are merged."""
 
-    run: Callable[[Output], Iterator[None]]
+    run: Step
     queries: int
     part: int = 0
 
@@ -41,6 +45,10 @@ class Task(NamedTuple):
 class Plan(NamedTuple):
     tasks: list[Task]
     threads: int
+    stages: Iterable[list[Step]] = ()  # to run first, one after another
+    staged: int = 0  # steps, in all of them
+    # If given, each row's block. A pair of rows in different blocks is found from one side only.
+    blocks: Array | None = None
 
 
 def database_for(

@@ -27,8 +27,8 @@ from nearkin.kernels.scan.words import (
     CHUNK,
     CHUNK_STEPS,
     FLOAT_UNIT,
-    LARGEST_CODE,
     LARGEST_EVEN_CODE,
+    QUERY_OFFSET,
     WORD,
     WORD_CODES,
 )
@@ -166,7 +166,7 @@ class Encoder:
         return Panels(codes, stats)
 
     def _quantise(self, floats: Panels, is_query: bool, codes: Array) -> None:
-        raised = LARGEST_CODE * is_query
+        raised = QUERY_OFFSET * is_query
         quantise(floats.values, self.width, self._shift, raised, floats.stats, codes)
 
     def packed(self, rows: Array, places: Array, workers: int = 1) -> PackedRows:
@@ -187,9 +187,9 @@ class Encoder:
         )
 
     def queries(self, queries: Array, numbers: Array) -> tuple[Array, Array]:
-        """Some queries' ``QUERY_TERMS``, and their values as [group, step, member]."""
+        """Some queries' ``QUERY_TERMS``, with spares, and values as [group, step, member]."""
         count, space = len(numbers), self.space
-        padded = np.zeros(-(-count // GROUP) * GROUP, QUERY_TERMS)
+        padded = np.zeros(count + GROUP, QUERY_TERMS)
         padded["threshold"] = NO_ROW_PASSES
         terms = padded[:count]
         if space.norm == "dot":

@@ -16,6 +16,7 @@ from nearkin.kernels.scan.filtered import Progress, tiled_scan
 from nearkin.kernels.scan.layout import BYTE_LANES, GROUP, QUERY_TERMS, PackedRows
 from nearkin.search import costs, fast_paths, threads
 from nearkin.search.computers import is_interpreted
+from nearkin.search.engines import self_joins
 from nearkin.search.engines.base import Engine, Plan, QueryBatch, Task, database_for
 from nearkin.search.engines.encoding import Encoder, shuffled_places
 from nearkin.search.equal_rows import earlier_copies
@@ -33,7 +34,7 @@ _PACKED_VALUES = 1 << 19
 _idle_memory: deque[Array] = deque(maxlen=16)
 
 
-def _with_memory(
+def with_memory(
     run: Callable[[Array, Output], Iterator[None]], size: int, output: Output
 ) -> Iterator[None]:
     """Reuse memory for result sets, since new pages cost more than a small search does."""
@@ -89,7 +90,7 @@ class ScanEngine(Engine):
         size = 2 * (shares[0].stop + 2) * result_set_capacity(batch.k)
         tasks = [
             Task(
-                partial(_with_memory, partial(run, share, span), size),
+                partial(with_memory, partial(run, share, span), size),
                 share.stop - share.start,
                 part,
             )
@@ -121,18 +122,31 @@ class ScanEngine(Engine):
         yield
 
 
+def last_tier(batch: QueryBatch, tiers: int) -> int:
+    """Of the tiers of copies, the last that can hold any of the answer."""
+    may_skip = batch.k and not len(batch.removed_at) and fast_paths.takes("copies_skipped")
+    return min(batch.k.bit_length(), tiers - 1) if may_skip else tiers - 1
+
+
 class FilteredScanEngine(ScanEngine):
     def __init__(self, metric: Metric, rows: Array, encoder: Encoder, n_jobs: int | None) -> None:
         super().__init__(metric, rows)
         self.encoder = encoder
-        self._places, self._tier_ends = shuffled_places(self.size), None
-        if (copies := earlier_copies(rows)) is not None:
-            # A row with many earlier copies cannot be among the first few, so such rows go last.
-            tiers = np.frexp(copies)[1].astype(np.uint8)
-            self._places = self._places[np.argsort(tiers[self._places], kind="stable")]
-            self._tier_ends = np.cumsum(np.bincount(tiers))
         self._n_jobs = n_jobs
+        copies = earlier_copies(rows)
+        # A row with many earlier copies cannot be among the first few, so such rows go last.
+        self._arrange(None if copies is None else np.frexp(copies)[1].astype(np.uint8))
         vars(self)["_kept"] = self._packed_whole()
+
+    def _arrange(self, tiers: Array | None) -> None:
+        self.places, self._tier_ends = shuffled_places(self.size), None
+        if tiers is not None:
+            self.places = self.places[np.argsort(tiers[self.places], kind="stable")]
+            self._tier_ends = np.cumsum(np.bincount(tiers))
+
+    @property
+    def _keeps_packed(self) -> bool:
+        return self.encoder.in_bytes or 4 * self.size * self.encoder.width <= _MAX_KEPT_FLOAT_BYTES
 
     @cached_property
     def _kept(self) -> PackedRows | None:
@@ -140,10 +154,10 @@ class FilteredScanEngine(ScanEngine):
         return self._packed_whole()
 
     def _packed_whole(self) -> PackedRows | None:
-        if not self.encoder.in_bytes and 4 * self.size * self.encoder.width > _MAX_KEPT_FLOAT_BYTES:
+        if not self._keeps_packed:
             return None
         workers = threads.thread_count(self._n_jobs, costs.encoding(*self._rows.shape) / 4)
-        return self.encoder.packed(self._rows, self._places, workers)
+        return self.encoder.packed(self._rows, self.places, workers)
 
     def _pair_cycles(self) -> float:
         return costs.filtered_pair(self.encoder.width, self.encoder.in_bytes)
@@ -160,18 +174,24 @@ class FilteredScanEngine(ScanEngine):
         return min(super()._max_queries(k), max(cached, repaying))
 
     def _scanned(self, batch: QueryBatch) -> int:
-        if self._tier_ends is None or not batch.k or len(batch.removed_at):
+        if self._tier_ends is None:
             return self.size
-        tier = min(batch.k.bit_length(), len(self._tier_ends) - 1)
-        return int(self._tier_ends[tier if fast_paths.takes("copies_skipped") else -1])
+        return int(self._tier_ends[last_tier(batch, len(self._tier_ends))])
 
-    def _packed(self, block: slice) -> PackedRows:
+    def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
+        if batch.may_join and self._kept is not None and self._scanned(batch) == self.size:
+            make_job = self.job_maker(batch, self._database(batch, computer))
+            if plan := self_joins.plan(self, batch, make_job):
+                return plan
+        return super().plan(batch, computer)
+
+    def packed(self, block: slice) -> PackedRows:
         if self._kept is None:
-            return self.encoder.packed(self._rows, self._places[block])
+            return self.encoder.packed(self._rows, self.places[block])
         panels = slice(block.start // self.encoder.lanes, -(-block.stop // self.encoder.lanes))
         kept = self._kept
         return kept._replace(
-            panels=kept.panels[panels], row_terms=kept.row_terms[panels], places=self._places[block]
+            panels=kept.panels[panels], row_terms=kept.row_terms[panels], places=self.places[block]
         )
 
     def _run(
@@ -183,7 +203,20 @@ class FilteredScanEngine(ScanEngine):
         memory: Array,
         output: Output,
     ) -> Iterator[None]:
-        waiting = np.arange(share.start, share.stop, dtype=np.int32)
+        numbers = np.arange(share.start, share.stop, dtype=np.int32)
+        return self.answer(batch, make_job, numbers, span, memory, output)
+
+    def answer(
+        self,
+        batch: QueryBatch,
+        make_job: Callable[[Output, Array], Job],
+        waiting: Array,
+        span: slice,
+        memory: Array | None,
+        output: Output,
+        may_guess: bool = True,
+    ) -> Iterator[None]:
+        """Scan a span of the places for the queries in ``waiting``, which is written over."""
         scan = tiled_scan(self.encoder.space.norm, self.encoder.in_bytes)
         # Calls are short enough even if the filter lets every row through.
         at_once = 10 * costs.CALL / (len(waiting) * super()._pair_cycles())
@@ -192,7 +225,7 @@ class FilteredScanEngine(ScanEngine):
         blocks = threads.blocks(
             span.stop, (int(at_once) // BYTE_LANES + 1) * BYTE_LANES, span.start
         )
-        rows = span.stop - span.start
+        rows = (span.stop - span.start) * may_guess
         while len(waiting):
             job, (terms, groups) = (
                 make_job(output, waiting),
@@ -202,7 +235,7 @@ class FilteredScanEngine(ScanEngine):
             open_result_sets(job, results, terms)
             for block in blocks:
                 progress = Progress(block.start - span.start, rows)
-                scan(job, results, terms, groups, self._packed(block), progress)
+                scan(job, results, terms, groups, self.packed(block), progress)
                 yield
             waiting, rows = waiting[: close_result_sets(job, results, waiting)], 0
             if batch.spent is not None:
