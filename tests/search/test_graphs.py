@@ -55,7 +55,7 @@ def test_a_large_graph_is_joined_unasked(rng, monkeypatch, capsys):
     monkeypatch.setattr(
         self_joins._Tournament, "_meet", lambda *args: meetings.append(args[1:3]) or meet(*args)
     )
-    X = rng.standard_normal((11_000, 200), np.float32)
+    X = rng.standard_normal((11_000, 260), np.float32)
     with nearkin.show_progress():
         graph = nearkin.KNeighborsTransformer(n_neighbors=9, n_jobs=2).fit_transform(X)
     assert len(meetings) == len(set(meetings)) > 20

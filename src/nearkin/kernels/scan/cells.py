@@ -42,7 +42,6 @@ from nearkin.kernels.scan.filtered import RUN_VALUES, Progress, Run, aim, run_an
 from nearkin.kernels.scan.layout import ERROR, FLOAT_LANES, GROUP, INFLATION, SQUARE, PackedRows
 from nearkin.kernels.scan.tiles import float_tile
 
-HOME_ONLY = 0.0  # as a visit's share of the limit
 _HOME_GAP = -1.0
 _SCANNED = np.nan  # a gap that is within no limit
 _product_tile = float_tile("dot")
@@ -63,13 +62,13 @@ class Cells(NamedTuple):
 
 
 class Visit(NamedTuple):
-    """A pass over some cells, for the queries whose gap is within a share of their limit."""
+    """A pass over some cells, for the queries whose gap is within their limit."""
 
     order: Span  # int64, the cells
     starts: Span  # int64, each cell's first packed row
     sizes: Span  # int64, its rows that can matter
     gaps: Span  # float32 [panel of queries, cell, lane]
-    share: float
+    is_home_only: bool
     may_guess: bool
     budget: int  # pairs, after which the call returns
 
@@ -159,11 +158,11 @@ def write_gaps(cells: Cells, panels: Span, stats: Span, scratch: Span, gaps: Spa
 
 
 @inline
-def _largest_gap(result: Any, share: float) -> float:
+def _largest_gap(result: Any, is_home_only: bool) -> float:
     """A gap bounds true distances, so the limit's allowance for the query's codes comes off."""
-    if share == HOME_ONLY:
+    if is_home_only:
         return _HOME_GAP
-    return (result.limit * INFLATION - result.slack) * share if result.limit < np.inf else np.inf
+    return result.limit * INFLATION - result.slack if result.limit < np.inf else np.inf
 
 
 @inline
@@ -203,7 +202,7 @@ def cell_scan(in_bytes: bool) -> Kernel:
             scratch.within[slot] = -np.inf
         for slot in range(len(states)):
             aim(query_terms[slot], states[slot].limit, True)
-            scratch.within[slot] = _largest_gap(states[slot], visit.share)
+            scratch.within[slot] = _largest_gap(states[slot], visit.is_home_only)
         for done in range(len(visit.order)):
             if pairs > visit.budget:
                 return done, pairs
@@ -231,7 +230,9 @@ def cell_scan(in_bytes: bool) -> Kernel:
                         run, stop = Run(rows, first, values), min(first + run_rows, end)
                         scan_run(job, results, query_terms, members, group, run, stop, seen)
             for index in range(count):
-                scratch.within[chosen[index]] = _largest_gap(states[chosen[index]], visit.share)
+                scratch.within[chosen[index]] = _largest_gap(
+                    states[chosen[index]], visit.is_home_only
+                )
             pairs += count * visit.sizes[cell]
         return len(visit.order), pairs
 

@@ -9,7 +9,7 @@ from nearkin.arrays import Array
 from nearkin.kernels.collect.job import Job, Output
 from nearkin.kernels.collect.result_sets import new_result_sets, result_set_capacity
 from nearkin.kernels.distance.layout import DistanceComputer
-from nearkin.kernels.scan.cells import HOME_ONLY, Visit, VisitScratch, cell_scan
+from nearkin.kernels.scan.cells import Visit, VisitScratch, cell_scan
 from nearkin.kernels.scan.exact import close_result_sets, open_result_sets
 from nearkin.kernels.scan.layout import BYTE_LANES, FLOAT_LANES, GROUP
 from nearkin.search import costs, threads
@@ -19,8 +19,6 @@ from nearkin.search.engines.partition import Partition
 from nearkin.search.engines.scans import FilteredScanEngine, ScanEngine, last_tier, with_memory
 from nearkin.search.metrics import Metric
 
-# Nearer cells go first, since what is found there rules farther ones out.
-_SHARES_OF_LIMIT = (HOME_ONLY, 0.5, 1.0)
 _MAX_QUERIES = 640
 _MIN_SORTED = 4 * GROUP
 _LIKELY_SHARE = 0.05  # of the rows that a query scans, for sizing tasks
@@ -98,11 +96,14 @@ class CellEngine(FilteredScanEngine):
                 chosen=np.empty(count + GROUP, np.int64),
                 groups=np.zeros_like(groups),
             )
+            # Homes go first, then the nearer cells: what is found there rules farther ones out.
             order, pairs = gaps[len(gaps) // 2, :, 0].argsort(), 0
-            for share in _SHARES_OF_LIMIT:
+            for is_home_only in (True, False):
                 done = 0
                 while done < len(order):
-                    visit = Visit(order[done:], self._starts, sizes, gaps, share, may_guess, budget)
+                    visit = Visit(
+                        order[done:], self._starts, sizes, gaps, is_home_only, may_guess, budget
+                    )
                     cells, more = scan(job, results, terms, groups, self._kept, visit, scratch)
                     done, pairs = done + cells, pairs + more
                     yield

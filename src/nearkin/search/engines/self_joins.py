@@ -23,7 +23,7 @@ MakeJob = Callable[[Output, Array], Job]
 
 _BLOCK_ROWS = 1280
 _MIN_BLOCKS_PER_THREAD = 4
-_MIN_WIDTH = 48  # narrower products cost less than a second test does
+_MIN_WIDTH = 256  # narrower products cost less than keeping every result set does
 _RADIUS_BLOCK_ROWS = 320
 _FALSE_ALARMS = 56  # fewer than usual, since every row has its result set at once
 _MAX_MEMORY = 8  # in result sets, as a multiple of the rows and the answer
