@@ -35,7 +35,8 @@ SHRUNK = {
     "search.costs.MIN_TRIED": 1000,
     "search.planner._MAX_TRIED_VALUES": 5000,
     "search.costs.WAKING": 100,
-    "cluster.dense._MAX_BOUND_BYTES": 0,
+    "search.engines.partition._VALUES_AT_ONCE": 2000,
+    "cluster.dense._CODED_VALUES": 3000,
     "cluster.sparse._VALUES_AT_ONCE": 3000,
 }
 
@@ -75,7 +76,7 @@ def test_thousands_of_rows_within_each_radius(rng, algorithm):
 @pytest.mark.parametrize("columns", [2, 70])
 def test_kmeans(request, rng, convert, columns):
     X = convert(rng.standard_normal((3000, columns)))
-    model = KMeans(50, max_iter=8, random_state=0, n_jobs=3)
+    model = KMeans(50 if columns == 2 else 170, max_iter=8, random_state=0, n_jobs=3)
     centres, labels = model.fit(X).cluster_centers_, model.labels_
     request.getfixturevalue("shrunk")
     np.testing.assert_array_equal(model.fit(X).labels_, labels)

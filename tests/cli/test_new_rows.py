@@ -36,7 +36,7 @@ def test_people_stay_on_one_side(cli, rng, name, kind):
     tested = person[table.index[pd.read_csv("out.csv")["row"]]]
     assert summary["split"] == {"kind": kind, "column": name, "found": True}
     assert set(np.bincount(tested)) <= {0, 6}
-    assert summary["error_rate"] > 0.35
+    assert summary["error_rate"] > 0.22  # chance, less three standard errors for 30 people
     assert np.ptp(summary["interval"]) > 0.12  # as for 150 people, and not for 900 rows
     assert summary["shuffled"]["error_rate"] < 0.03
     assert evaluated(cli, "t.csv", "--shuffle")["error_rate"] < 0.03

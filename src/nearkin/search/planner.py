@@ -38,6 +38,7 @@ _BEFORE_THE_LIMIT = 1.4  # times as many rows get through while the limit is sti
 _KEEP_BUILT = 1.15  # what is built already stays, unless it is this much slower
 _MIN_AXES_WIDTH, _MAX_AXES = 48, 256
 _MIN_CELL_ROWS = 16_000
+_CELLS_OVER_TREE = 2
 _MAX_CELL_SHARE = 0.35  # of the rows left, for cells to beat the other filters
 
 
@@ -145,7 +146,9 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
     trial = trials.Trial(rows, latest)
     in_cells = _cycles_in_cells(settings, trial, count, count * scanning)
     if settings.algorithm == "auto" and metric.fits_kd_tree:
-        best = min(now, filtering, in_cells)
+        # Cells must beat a tree clearly. Each call also costs them Python that a tree is spared.
+        calls = count if len(latest.rows) < _MIN_FOR_TRIALS else count / len(latest.rows)
+        best = min(now, filtering, _CELLS_OVER_TREE * in_cells + calls * costs.PREPARING)
         spare = best - costs.tree_build(size, width) - costs.PREPARING / 2
         if costs.tree_query(size, width, k) * count < spare:
             return _tree(settings, rows)
@@ -153,7 +156,11 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
         if is_worth_a_trial and (tree := _tree_within(settings, trial, spare / count, count)):
             return tree
     if in_cells < min(now, filtering):
-        return _best_cells(settings, trial, in_bytes)
+        cells = _best_cells(settings, trial, in_bytes)
+        # Neighbours may be too close for any filter, which a tree does not mind.
+        is_defeated = (cycles := trial.cycles(cells)) * count > _CELLS_OVER_TREE * in_cells
+        may_be_tree = is_defeated and settings.algorithm == "auto" and metric.fits_kd_tree
+        return (may_be_tree and _tree_within(settings, trial, cycles, count)) or cells
     if not is_filtered and now <= filtering:
         return engine
     if in_bytes and count >= _MIN_FOR_TRIALS and count * scanning >= costs.MIN_TRIED / 2:
