@@ -31,6 +31,7 @@ SHAPES = [
     ("mnist", 10),
     ("mnist", 128),
     ("tokens", 1024),
+    (("decaying", 50_000, 128), 4096),
 ]
 
 
