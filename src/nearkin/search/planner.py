@@ -134,7 +134,7 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
         # Other queries, or a larger k, may no longer suit the tree.
         if (
             filtering > count * scanning * 2
-            or trials.Trial(rows, latest).cycles(engine) < 2 * scanning
+            or trials.Trial(metric, rows, latest).cycles(engine) < 2 * scanning
         ):
             return engine
         return _filtered(
@@ -143,7 +143,7 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
     is_filtered = isinstance(engine, FilteredScanEngine)
     exactly = costs.unfiltered_query(metric.definition, rows, k)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
-    trial = trials.Trial(rows, latest)
+    trial = trials.Trial(metric, rows, latest)
     in_cells = _cycles_in_cells(settings, trial, count, count * scanning)
     if settings.algorithm == "auto" and metric.fits_kd_tree:
         # Cells must beat a tree clearly. Each call also costs them Python that a tree is spared.
@@ -178,7 +178,7 @@ def _cycles_in_cells(
     if size < _MIN_CELL_ROWS or scanning < 2 * building or not _fits_cells(metric):
         return np.inf
     assert metric.space is not None
-    share = trial.share_in_cells(metric, Encoder.fit(metric.space, rows, in_bytes=False))
+    share = trial.share_in_cells(Encoder.fit(metric.space, rows, in_bytes=False))
     if share > _MAX_CELL_SHARE:
         return np.inf
     in_bytes = HAS_BYTE_PRODUCTS and _fits_bytes(metric, rows)
@@ -192,7 +192,7 @@ def _best_cells(settings: Settings, trial: trials.Trial, in_bytes: bool) -> Engi
     encoder = Encoder.fit(metric.space, rows, in_bytes)
     partition = _partition(settings, rows, encoder)
     built = CellEngine(metric, rows, encoder, settings.n_jobs, partition)
-    scanned = int(len(rows) * trial.share_left(metric, encoder, partition))
+    scanned = int(len(rows) * trial.share_left(encoder, partition))
     in_floats = costs.cell_query(len(rows), scanned, encoder.width, trial.k, in_bytes=False)
     if not in_bytes or trial.cycles(built) <= in_floats * _KEEP_BUILT:
         return built
@@ -219,7 +219,7 @@ def _tree_within(
         if cycles * count < costs.MIN_TRIED * max(width / 32, 1):
             return None
         thinning = max(thinning, 4 * (costs.tree_build(len(rows), width) > cycles * count / 16))
-        dimension, copies = trial.crowding(settings.metric)
+        dimension, copies = trial.crowding()
         cycles += copies * costs.CANDIDATE.at(width)  # a scan measures every tie
         if not copies and _likely_tree_cycles(trial, width, dimension) > cycles:
             return None
@@ -274,6 +274,6 @@ def _paying_axes(
     if gain(most // 2, 0) < 12 * finding + 50 * costs.PREPARING:
         return None
     leading = axes.leading_axes(encoder, trial.rows, most, thread_count(settings.n_jobs, finding))
-    left = trial.shares_left(settings.metric, encoder, leading)
+    left = trial.shares_left(encoder, leading)
     best, kept = max((gain(16 * n, share), 16 * n) for n, share in enumerate(left, 1))
     return AxesEncoder.on(encoder, leading[:kept]) if best > 0 else None

@@ -30,7 +30,8 @@ class Crowding(NamedTuple):
 
 
 class Trial:
-    def __init__(self, rows: Array, latest: QueryBatch) -> None:
+    def __init__(self, metric: Metric, rows: Array, latest: QueryBatch) -> None:
+        self._metric = metric
         self.rows = rows
         self._latest = latest
         self.k = latest.k
@@ -58,49 +59,48 @@ class Trial:
             collectors.within(engine, batch, count_only=True)
         return sum(spent) / _QUERIES
 
-    def _thresholds(self, metric: Metric) -> Array:
+    @cached_property
+    def _thresholds(self) -> Array:
         """About how far each query has to look, from a share of the rows."""
         k, radii = self._batch.k, self._batch.radii
         if not k:
             return radii
         rank, size = -(-k // _THINNING), len(self.rows)
         sample = self.rows[shuffled_places(size, -(-size // _THINNING))]
-        found = collectors.nearest(ScanEngine(metric, sample), self._batch._replace(k=rank))
+        found = collectors.nearest(ScanEngine(self._metric, sample), self._batch._replace(k=rank))
         return np.minimum(found.keys[:, -1], radii)
 
-    def _limits(self, metric: Metric, encoder: Encoder) -> Array:
-        return np.broadcast_to(
-            encoder.space.radii(self._thresholds(metric)) * encoder.scale, _QUERIES
-        )
+    def _limits(self, encoder: Encoder) -> Array:
+        return np.broadcast_to(encoder.space.radii(self._thresholds) * encoder.scale, _QUERIES)
 
-    def share_in_cells(self, metric: Metric, encoder: Encoder) -> float:
+    def share_in_cells(self, encoder: Encoder) -> float:
         """The share of rows that cells cannot rule out, judging by the cells of a sample."""
         size = len(self.rows)
         sample = Partition(
             encoder, self.rows, shuffled_places(size, size // _CELL_THINNING), self._latest.n_jobs
         )
-        return self.share_left(metric, encoder, sample)
+        return self.share_left(encoder, sample)
 
-    def share_left(self, metric: Metric, encoder: Encoder, partition: Partition) -> float:
-        return partition.share_left(self._batch.rows, self._limits(metric, encoder))
+    def share_left(self, encoder: Encoder, partition: Partition) -> float:
+        return partition.share_left(self._batch.rows, self._limits(encoder))
 
-    def crowding(self, metric: Metric) -> Crowding:
+    def crowding(self) -> Crowding:
         """How a sample of the rows lies around the queries."""
         stride = len(self.rows) // _DIMENSION_ROWS + 1
         sample = np.ascontiguousarray(self.rows[::stride])
         batch = QueryBatch(self._batch.rows, min(_DIMENSION_NEIGHBORS, len(sample)), _NO_RADIUS, 1)
-        distances, found = collectors.nearest(ScanEngine(metric, sample), batch)
+        distances, found = collectors.nearest(ScanEngine(self._metric, sample), batch)
         is_new = (sample[found[:, 1:]] != sample[found[:, :-1]]).any(axis=2)
         if (distinct := np.count_nonzero(is_new) + len(found)) < found.size / 2:
             return Crowding(0.0, stride * (found.size / distinct - 1))
         with np.errstate(all="ignore"):
             growth = np.log(distances[:, -1:] / distances[:, :-1])
         growth = growth[np.isfinite(growth)]
-        is_squared = metric.space is not None and metric.space.reach.form == ROOT
+        is_squared = self._metric.space is not None and self._metric.space.reach.form == ROOT
         dimension = (1 + is_squared) * len(growth) / growth.sum() if growth.sum() > 0 else 1.0
         return Crowding(max(dimension, 1.0), 0.0)
 
-    def shares_left(self, metric: Metric, encoder: Encoder, leading: Array) -> Array:
+    def shares_left(self, encoder: Encoder, leading: Array) -> Array:
         """For 16, 32, ... of the axes, the share of rows that they cannot rule out.
 
         The sample is not the one that the axes were fitted to.
@@ -112,7 +112,7 @@ class Trial:
             return np.ones(len(leading) // 16)
         asked = encoder.floats(self._batch.rows, np.arange(_QUERIES, dtype=np.int32))
         queries = axes.products(leading, asked.values)[:, :_QUERIES]
-        limits = self._limits(metric, encoder)
+        limits = self._limits(encoder)
         # Quantising adds about this much of the query's length.
         reaches = np.minimum(limits + 0.04 * np.linalg.norm(queries, axis=0), 1e18)[:, None]
         some, theirs = (part.reshape(-1, 16, part.shape[1]) for part in (rows, queries))

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.kernels.collect.job import Job, Output
-from nearkin.kernels.collect.result_sets import new_result_sets, result_set_capacity
+from nearkin.kernels.collect.result_sets import new_result_sets
 from nearkin.kernels.distance.layout import DistanceComputer
 from nearkin.kernels.scan.cells import Visit, VisitScratch, cell_scan
 from nearkin.kernels.scan.exact import close_result_sets, open_result_sets
@@ -69,13 +69,15 @@ class CellEngine(FilteredScanEngine):
         shares = threads.shares(
             count, workers, min(ScanEngine._max_queries(self, batch.k), _MAX_QUERIES)
         )
-        size = 2 * (shares[0].stop + 2) * result_set_capacity(batch.k)
 
         def run(share: slice, memory: Array, output: Output) -> Iterator[None]:
             return self._visit(batch, partial(make_job, output), order[share].copy(), memory)
 
         tasks = [
-            Task(partial(with_memory, partial(run, share), size), share.stop - share.start)
+            Task(
+                partial(with_memory, partial(run, share), shares[0].stop, batch.k),
+                share.stop - share.start,
+            )
             for share in shares
         ]
         return Plan(tasks, workers)

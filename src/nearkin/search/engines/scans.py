@@ -35,9 +35,10 @@ _idle_memory: deque[Array] = deque(maxlen=16)
 
 
 def with_memory(
-    run: Callable[[Array, Output], Iterator[None]], size: int, output: Output
+    run: Callable[[Array, Output], Iterator[None]], queries: int, k: int, output: Output
 ) -> Iterator[None]:
     """Reuse memory for result sets, since new pages cost more than a small search does."""
+    size = 2 * (queries + 2) * result_set_capacity(k)
     try:
         memory = _idle_memory.pop()
     except IndexError:
@@ -87,10 +88,9 @@ class ScanEngine(Engine):
         parts = max(round(workers / max(count // (2 * GROUP), 1)), 1)
         parts = min(parts, scanned // max(_MIN_PART_PER_K * batch.k, 1) + 1)
         shares = threads.shares(count, workers // parts, self._max_queries(batch.k), GROUP)
-        size = 2 * (shares[0].stop + 2) * result_set_capacity(batch.k)
         tasks = [
             Task(
-                partial(with_memory, partial(run, share, span), size),
+                partial(with_memory, partial(run, share, span), shares[0].stop, batch.k),
                 share.stop - share.start,
                 part,
             )
