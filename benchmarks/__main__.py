@@ -9,9 +9,20 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from benchmarks import clustering, graphs, harness, learning, peers, queries, search, spatial, sweep
+from benchmarks import (
+    clustering,
+    graphs,
+    harness,
+    learning,
+    peers,
+    queries,
+    search,
+    serving,
+    spatial,
+    sweep,
+)
 
-SUITES = [search, queries, spatial, graphs, learning, clustering, sweep]
+SUITES = [search, queries, spatial, graphs, serving, learning, clustering, sweep]
 
 
 def processor():

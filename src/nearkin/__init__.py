@@ -29,7 +29,7 @@ _MODULES = {
     "learn.selection": ["NeighborsFeatureSelector"],
     "learn.editing": ["WilsonEditor", "Condenser"],
     "learn.auto.estimators": ["AutoKNNClassifier", "AutoKNNRegressor"],
-    "files.models": ["save", "load"],
+    "files.saving": ["save", "load"],
     "cluster.kmeans": ["KMeans"],
     "cluster.choosing": ["choose_clusters"],
     "cluster.gmeans": ["GMeans"],

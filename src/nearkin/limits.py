@@ -91,13 +91,14 @@ def _free_in_cgroups() -> Iterator[int]:
 
 
 def free_memory() -> int:
-    """The bytes left to this process by the machine, its container and its address-space limit."""
+    """The bytes left to this process by the machine, its container and its own limits."""
     with forks.postponed:
         import psutil
 
     free = [psutil.virtual_memory().available, *_free_in_cgroups()]
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
-        if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            free.append(cap - process.memory_info().vms)
+        for limit, used in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+            if (cap := process.rlimit(limit)[0]) != psutil.RLIM_INFINITY:
+                free.append(cap - getattr(process.memory_info(), used))
     return max(min(free), 0)

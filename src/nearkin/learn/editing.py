@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from nearkin.arrays import Array, is_sparse
+from nearkin.arrays import Array, is_sparse, widened
 from nearkin.kernels.collect.sorting import Pairs
 from nearkin.kernels.distance.layout import BATCH, as_queries, as_rows
 from nearkin.kernels.learn import condensing
@@ -198,7 +198,7 @@ class Condenser(_Sampler):
         return is_kept
 
     def _hart(self, X: Any, codes: Array) -> Array:
-        rows, nearest = as_numbers(X, "X", allow_nan=True), _NearestKept(len(codes))
+        rows, nearest = widened(as_numbers(X, "X", allow_nan=True)), _NearestKept(len(codes))
         metric = metrics.resolve_for(X, rows, *self._effective_metric())
         metric.check_values(rows, "X")
         is_kept, added = np.arange(len(codes)) == 0, np.zeros(1, np.intp)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearkin import forks
-from nearkin.arrays import Array, Matrix, is_pandas_frame, is_sparse
+from nearkin.arrays import NARROW_TYPES, Array, Matrix, is_pandas_frame, is_sparse, widened
 from nearkin.limits import free_memory
 from nearkin.search import threads
 
@@ -71,6 +71,8 @@ def _as_floats(values: Array, name: str, sparse: Any = None) -> Array:
 
 
 def is_finite(values: Array, n_jobs: int | None = 1) -> bool:
+    if values.dtype.kind != "f":
+        return True
     if values.size <= _MAX_SUMMED and math.isfinite(sum(values.ravel().tolist())):
         return True
     if values.size <= _CHECKED_AT_ONCE:
@@ -165,7 +167,7 @@ def check_unrounded(data: Any, rows: Matrix, name: str) -> None:
 
 
 def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool = False) -> Matrix:
-    """``as_matrix``, but for checking that dense values are finite."""
+    """``as_matrix``, but narrow types stay, and dense values are not checked to be finite."""
     if is_sparse(data):
         return _as_sparse(data, name, width, allow_nan)
     try:
@@ -176,6 +178,8 @@ def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool =
     if values.dtype.kind in "US" and not isinstance(data, np.ndarray):
         values = np.asarray(data, dtype=object)  # to blame the word, not the numbers around it
     check_unmasked(data, name)
+    if values.dtype in NARROW_TYPES:
+        return values
     floats = _as_floats(values, name)
     if values.dtype.kind == "f" and values is not data:
         check_unrounded(data, floats, name)
@@ -186,7 +190,7 @@ def as_matrix(
     data: Any, name: str, width: int | None = None, allow_nan: bool = False, n_jobs: int | None = 1
 ) -> Matrix:
     """Check rows of numbers. A dense result may share memory with ``data``."""
-    rows = as_numbers(data, name, width, allow_nan)
+    rows = widened(as_numbers(data, name, width, allow_nan))
     if type(rows) is np.ndarray:
         check_finite(rows, name, allow_nan, n_jobs)
     return rows

@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import is_jitted
 
 from nearkin import forks
-from nearkin.arrays import NO_FLOATS, NO_INT64, Matrix, is_sparse
+from nearkin.arrays import NO_FLOATS, NO_INT64, Matrix, as_stored, is_sparse
 from nearkin.kernels.distance import callables, estimates
 from nearkin.kernels.distance.dense import dense_measure
 from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_rows
@@ -61,7 +61,7 @@ def make_computer(
     metric: Metric, stored: Matrix, rows: Rows, screens: bool = False
 ) -> DistanceComputer:
     """``rows`` describes the memory of ``stored``, whose first axis is the place."""
-    dtype, width, estimator = stored.dtype.type, stored.shape[1], 0
+    dtype, width, estimator = as_stored(stored).dtype.type, stored.shape[1], 0
     if (
         screens
         and rows.column_step == 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import NARROW_TYPES, Array
 from nearkin.kernels.distance.copying import copy_checking, copy_from_columns
 from nearkin.kernels.machine.spans import aligned
 from nearkin.search import threads
@@ -19,6 +19,9 @@ def _copy(rows: Array, n_jobs: int | None, checks: bool) -> tuple[Array, bool]:
     own, width = aligned(rows.shape, rows.dtype), rows.shape[1]
 
     def copy(block: slice) -> bool:
+        if rows.dtype in NARROW_TYPES:
+            own[block] = rows[block]
+            return not checks or is_finite(own[block])
         if rows.flags.c_contiguous and rows.flags.aligned:
             return copy_checking(rows[block], own[block])
         if rows.flags.f_contiguous and rows.flags.aligned:  # as a data frame's are

@@ -40,6 +40,11 @@ EXACT_PAIR = Linear(0.45, 4)  # Euclidean, with a batch of queries; a metric's c
 ESTIMATED_PAIR = Linear(16 / REGISTER_BITS, 7)  # per byte of a row
 SPARSE_PAIR = Linear(20, 50)  # per stored value of a row
 
+READING = 0.2  # a byte that is not in the cache; this bounds a few queries, not their arithmetic
+TAKING = Linear(0.6, 12)  # copying a row of so many bytes from among others into new memory
+LISTING = 12  # an allowed row, found among the flags
+EXCLUDED = 200  # a row that is near enough but not allowed, with those that came before it
+
 # Result sets
 KEEPING = 60  # a row, each time that it is among the best k so far
 OPENING = 650  # and closing a query's result set in a scan
@@ -94,11 +99,16 @@ def exact_pair(metric: Definition, width: int) -> float:
     return EXACT_PAIR.at(width * metric.cost(width))
 
 
-def unfiltered_query(metric: Definition, rows: Array, k: int) -> float:
-    (size, width), per_pair = rows.shape, exact_pair(metric, rows.shape[1])
+def unfiltered_pair(metric: Definition, rows: Array) -> float:
+    width = rows.shape[1]
     if metric.has_estimate(width):
-        per_pair = ESTIMATED_PAIR.at(width * rows.itemsize)
-    return size * per_pair + KEEPING * k * (size // max(k, 8) + 1).bit_length() + OPENING
+        return ESTIMATED_PAIR.at(width * max(rows.itemsize, 4))
+    return exact_pair(metric, width)
+
+
+def unfiltered_query(metric: Definition, rows: Array, k: int) -> float:
+    keeping = KEEPING * k * (len(rows) // max(k, 8) + 1).bit_length()
+    return len(rows) * unfiltered_pair(metric, rows) + keeping + OPENING
 
 
 def filtered_pair(width: int, in_bytes: bool) -> float:

@@ -37,7 +37,7 @@ def equal_rows(points: Matrix, hashes: Array | None = None) -> tuple[Array, Arra
 def earlier_copies(rows: Array) -> Array | None:
     """For each row, how many rows before it are equal to it. None if a sample has few copies."""
     sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
-    factors = np.sin(np.arange(1, rows.shape[1] + 1), dtype=rows.dtype)
+    factors = np.sin(np.arange(1, rows.shape[1] + 1), dtype=np.result_type(rows, np.float32))
     with np.errstate(all="ignore"):
         # Any function of the values will do, since rows are then compared.
         if len(sample) - len(np.unique(np.einsum("ij,j", sample, factors))) < _MIN_SAMPLED_COPIES:

@@ -1,13 +1,12 @@
 """``Index``: exact nearest-neighbour and radius search."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nearkin.arrays import NO_FLOATS, NO_INT64, Array, Matrix, is_sparse
+from nearkin.arrays import NO_FLOATS, NO_INT64, Array, Matrix, is_sparse, widened
 from nearkin.forks import LockPerProcess
 from nearkin.kernels.collect.sorting import Pairs
 from nearkin.search import collectors, fast_paths, lookups, metrics, radius
@@ -23,13 +22,23 @@ from nearkin.search.collectors import Neighborhoods
 from nearkin.search.copying import by_rows, checked_copy
 from nearkin.search.engines.base import Engine, QueryBatch
 from nearkin.search.metric_table import allows_nan
+from nearkin.search.metrics import Recipe
 from nearkin.search.planner import ALGORITHMS, FILTERS, Settings, first_tree
-from nearkin.search.segments import Segment, State
+from nearkin.search.segments import State
+from nearkin.search.selections import as_allowed, contents, searches
 from nearkin.search.threads import check_n_jobs
 
 _NO_RADIUS = np.array([np.inf])
 _SERVER_QUERIES = 1e9
 _SERVER_K = 10
+
+
+class Snapshot(NamedTuple):
+    state: State
+    recipe: Recipe
+    width: int
+    is_sparse: bool
+    matrix: Array | None  # under the precomputed metric
 
 
 class Index:
@@ -42,6 +51,7 @@ class Index:
     Parameters
     ----------
     X : array-like or sparse matrix of shape (rows, columns)
+        There may be no rows yet. float16, int8 and uint8 rows are stored as they are.
     metric : str or callable, default="euclidean"
         Any of scikit-learn's metric names, "inner_product" (reported as −x·y), or a function of
         two rows. One compiled with ``numba.njit`` runs at compiled speed.
@@ -84,11 +94,10 @@ class Index:
         n_jobs = check_n_jobs(n_jobs)
         may_be_nan = allows_nan(metric)
         rows = as_numbers(X, "X", None, may_be_nan)
-        if rows.shape[0] == 0:
-            raise ValueError("X has no rows")
         self.n_features: int = rows.shape[1]
         self._is_sparse = is_sparse(rows)
         self._metric = resolved = metrics.resolve_for(X, rows, metric, metric_params)
+        self._recipe = Recipe.of(X, metric, metric_params, resolved)
         settings = Settings(resolved, algorithm, leaf_size, n_jobs)
         is_own = self._is_sparse or not first_tree(settings, rows)  # a tree makes its own copy
         if not is_own:
@@ -125,6 +134,11 @@ class Index:
     def n_jobs(self) -> int | None:
         return self._state.settings.n_jobs
 
+    @property
+    def next_number(self) -> int:
+        """The number that the next row will get, and so the length of a boolean ``where``."""
+        return self._state.next_number
+
     def engines(self) -> list[Engine]:
         """What holds the rows now, for drawing or measuring it. This is not a stable interface."""
         return [segment.choice.engine for segment in self._state.segments]
@@ -137,14 +151,16 @@ class Index:
         return view
 
     def rows(self) -> tuple[Matrix, Array]:
-        """A copy of the stored rows, and their numbers. Integers are float32 if they fit."""
+        """A copy of the stored rows, and their numbers. Other types are float32 if they fit."""
         state = self._state
         if not state.live:
             return np.empty((0, self.n_features)), np.empty(0, np.int64)
         rows, numbers = state.contents()
-        return (rows.copy() if self._matrix is None else self._matrix[numbers]), numbers.copy()
+        return widened(rows.copy() if self._matrix is None else self._matrix[numbers]), numbers
 
-    def query(self, Q: Any, k: int = 1, *, max_distance: Any = None) -> tuple[Array, Array]:
+    def query(
+        self, Q: Any, k: int = 1, *, max_distance: Any = None, where: Any = None
+    ) -> tuple[Array, Array]:
         """Find each query's k nearest rows.
 
         Parameters
@@ -153,40 +169,52 @@ class Index:
             None asks about each stored row, leaving that row itself out.
         k : int, default=1
         max_distance : float or array-like of shape (queries,), optional
-            Look no farther than this. Only then can there be fewer than k neighbours, and the
-            missing ones are row -1 at an infinite distance.
+            Look no farther than this.
+        where : array-like, optional
+            Search only among these rows: a boolean for each row number below ``next_number``, or
+            the allowed numbers. A ``Q`` of None then asks about those rows alone.
 
         Returns
         -------
         distances : float64 array of shape (queries, k)
         indices : int64 array of shape (queries, k)
+            Only with ``max_distance`` or ``where`` can there be fewer than k neighbours. The
+            missing ones are row -1 at an infinite distance.
         """
         state = self._state
         is_quick = (
             type(k) is int and 0 < k <= lookups.MAX_K and k <= state.live and max_distance is None
         )
-        if is_quick and self._is_one(Q) and (found := state.lookup(Q, k)) is not None:
+        if (
+            is_quick
+            and where is None
+            and self._is_one(Q)
+            and (found := state.lookup(Q, k)) is not None
+        ):
             return found
         k, available = check_count(k, "k"), state.live - (Q is None)
-        if k > available:
+        if k > available and where is None:
             others = "other rows" if Q is None else "rows"
             raise ValueError(f"k is {k}, but the index has only {max(available, 0)} {others}")
-        queries, own_numbers = self._queries(state, Q)
+        allowed = None if where is None else as_allowed(where, state.next_number)
+        queries, own_numbers = self._queries(state, Q, allowed)
         count = queries.shape[0]
         radii = (
             _NO_RADIUS if max_distance is None else self._radii(max_distance, "max_distance", count)
         )
         check_fits(16 * count * k, f"{k:,} neighbours of each query", "ask about fewer at a time")
         best: Pairs | None = None
-        for segment, engine, batch in _batches(state, queries, k, radii, own_numbers):
+        for segment, engine, batch in searches(
+            state, QueryBatch(queries, k, radii, self.n_jobs), own_numbers, allowed
+        ):
             # Later segments need look no farther than what has been found.
             if best is not None:
                 batch = batch._replace(radii=np.minimum(best.keys[:, -1], radii))
             found = collectors.nearest(engine, batch)
             segment.renumber(found.items)
             best = found if best is None else collectors.merge(best, found)
-        distances, indices = best or collectors.new_pairs((0, k))
-        return self._metric.report(distances), indices
+        distances, indices = best or (np.full((count, k), np.inf), np.full((count, k), -1))
+        return self._metric.report(distances, indices), indices
 
     def query_radius(
         self,
@@ -195,6 +223,8 @@ class Index:
         return_distance: bool = False,
         count_only: bool = False,
         sort_results: bool = False,
+        *,
+        where: Any = None,
     ) -> Any:
         """Find the rows whose distance from each query is at most ``r``.
 
@@ -208,6 +238,8 @@ class Index:
             Return only how many there are, which needs no memory for the pairs.
         sort_results : bool, default=False
             Order by (distance, row number) and not by row number. Needs ``return_distance``.
+        where : array-like, optional
+            As in ``query``.
 
         Returns
         -------
@@ -219,19 +251,28 @@ class Index:
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True")
         if count_only:
-            return radius.counts_within(*self._radius_searches(Q, r))
-        distances, rows, offsets = self.neighborhoods(Q, r, sort_results, return_distance)
+            return radius.counts_within(*self._radius_searches(Q, r, where))
+        distances, rows, offsets = self.neighborhoods(
+            Q, r, sort_results, return_distance, where=where
+        )
         indices = split(rows, offsets)
         return (indices, split(distances, offsets)) if return_distance else indices
 
     def neighborhoods(
-        self, Q: Any, r: Any, sort_results: bool = False, return_distance: bool = True
+        self,
+        Q: Any,
+        r: Any,
+        sort_results: bool = False,
+        return_distance: bool = True,
+        *,
+        where: Any = None,
     ) -> Neighborhoods:
         """``query_radius`` as three flat arrays, laid out as a compressed sparse row matrix is.
 
         Without ``return_distance``, the distances are empty.
         """
-        is_quick = isinstance(r, float | int) and not sort_results and self._is_one(Q)
+        is_quick = isinstance(r, float | int) and not sort_results and where is None
+        is_quick = is_quick and self._is_one(Q)
         if is_quick and (pairs := self._state.lookup(Q, 0, r, return_distance)) is not None:
             return Neighborhoods(
                 pairs.keys,
@@ -239,7 +280,7 @@ class Index:
                 np.array((0, len(pairs.items))),
             )
         found = radius.pairs_within(
-            *self._radius_searches(Q, r), self.n_jobs, sort_results, return_distance
+            *self._radius_searches(Q, r, where), self.n_jobs, sort_results, return_distance
         )
         self._metric.report(found.distances)
         return found if return_distance else Neighborhoods(NO_FLOATS, found.rows, found.offsets)
@@ -261,12 +302,13 @@ class Index:
         state = self._state
         queries, numbers = self._queries(state, None)
         numbers = NO_INT64 if numbers is None else numbers
-        searches = (
+        asked = QueryBatch(queries, 0, self._radii(r, "r", 1), self.n_jobs)
+        later = (
             (segment, engine, batch._replace(skips=segment.last_up_to(numbers)))
-            for segment, engine, batch in _batches(state, queries, 0, self._radii(r, "r", 1), None)
+            for segment, engine, batch in searches(state, asked)
         )
         found = radius.pairs_within(
-            searches, len(numbers), self.n_jobs, False, return_distance, only_later=True
+            later, len(numbers), self.n_jobs, False, return_distance, only_later=True
         )
         both = np.repeat(numbers, np.diff(found.offsets)), found.rows
         return (*both, self._metric.report(found.distances)) if return_distance else both
@@ -284,8 +326,10 @@ class Index:
             weights = np.asarray(weights[0], np.float64), np.asarray(weights[1], np.float64)
             if (weights[0].shape, weights[1].shape) != ((queries.shape[0],), (state.next_number,)):
                 raise ValueError("weights must have a number for each query, and one for each row")
-        searches = _batches(state, queries, 0, radii[-1:], None) if len(radii) else ()
-        return radius.count_pairs(searches, radii, weights)[places]
+        each = (
+            searches(state, QueryBatch(queries, 0, radii[-1:], self.n_jobs)) if len(radii) else ()
+        )
+        return radius.count_pairs(each, radii, weights)[places]
 
     def add(self, X: Any) -> Array:
         """Add rows, and return their numbers. A number is never used twice."""
@@ -297,8 +341,7 @@ class Index:
             before = self._state
             if before.live + rows.shape[0] > MAX_ROWS:
                 raise ValueError(f"X would take the index past its limit of {MAX_ROWS} rows")
-            if rows.shape[0]:
-                self._state = before.with_rows(rows)
+            self._state = before.with_rows(rows)
         return before.next_number + np.arange(rows.shape[0], dtype=np.int64)
 
     def remove(self, rows: Any) -> None:
@@ -326,8 +369,8 @@ class Index:
             state = self._state
             if filter is not None:
                 state = state.rebuilt(replace(state.settings, algorithm="brute", filter=filter))
-            elif len(state.segments) > 1:
-                state = state.rebuilt(state.settings)
+            else:
+                state = state.merged()
             self._state = state
         for segment in state.segments if self._matrix is None else ():
             # Stored rows stand in for the queries. Answering them also loads the kernels.
@@ -337,6 +380,17 @@ class Index:
             engine = segment.choice.engine_for(state.settings, batch, _SERVER_QUERIES)
             collectors.nearest(engine, batch._replace(rows=queries[:1]))
         return self
+
+    def snapshot(self) -> Snapshot:
+        """All that a file must hold. This and ``restored`` are not a stable interface."""
+        return Snapshot(self._state, self._recipe, self.n_features, self._is_sparse, self._matrix)
+
+    @classmethod
+    def restored(cls, snapshot: Snapshot) -> Self:
+        index = object.__new__(cls)
+        index._state, index._recipe, index.n_features, index._is_sparse, index._matrix = snapshot
+        index._metric, index._changing = snapshot.state.settings.metric, LockPerProcess()
+        return index
 
     def _is_one(self, Q: Any) -> bool:
         """Whether this is one finite query, as the short path needs it."""
@@ -348,20 +402,25 @@ class Index:
             and fast_paths.takes("one_query")
         )
 
-    def _radius_searches(self, Q: Any, r: Any) -> tuple[radius.Searches, int]:
+    def _radius_searches(self, Q: Any, r: Any, where: Any) -> tuple[radius.Searches, int]:
         state = self._state
-        queries, own_numbers = self._queries(state, Q)
-        radii = self._radii(r, "r", queries.shape[0])
-        return _batches(state, queries, 0, radii, own_numbers), queries.shape[0]
+        allowed = None if where is None else as_allowed(where, state.next_number)
+        queries, own_numbers = self._queries(state, Q, allowed)
+        batch = QueryBatch(queries, 0, self._radii(r, "r", queries.shape[0]), self.n_jobs)
+        return searches(state, batch, own_numbers, allowed), queries.shape[0]
 
     def _like_stored(self, data: Any, name: str) -> Matrix:
-        rows = self._metric.check(data, name, self.n_features, self.n_jobs)
+        may_be_nan = self._metric.definition.allows_nan
+        rows = as_numbers(data, name, self.n_features, may_be_nan)
+        if type(rows) is np.ndarray:
+            check_finite(rows, name, may_be_nan, self.n_jobs)
+        self._metric.check_values(rows, name)
         if self._is_sparse == is_sparse(rows):
             return rows
         if self._is_sparse:
             from scipy.sparse import csr_array
 
-            return csr_array(rows)
+            return csr_array(widened(rows))
         check_fits(
             12 * math.prod(rows.shape), f"{name} as a dense array", "pass fewer rows at a time"
         )
@@ -370,31 +429,23 @@ class Index:
     def _as_queries(self, rows: Matrix) -> Matrix:
         if self._is_sparse or self._matrix is not None:
             rows = rows.astype(np.float64, copy=False)
-        return rows if self._is_sparse else by_rows(self._metric.as_queries(rows), self.n_jobs)
+        if self._is_sparse:
+            return rows
+        return by_rows(self._metric.as_queries(widened(rows)), self.n_jobs)
 
-    def _queries(self, state: State, Q: Any) -> tuple[Matrix, Array | None]:
+    def _queries(
+        self, state: State, Q: Any, allowed: Array | None = None
+    ) -> tuple[Matrix, Array | None]:
         if Q is not None:
             return self._as_queries(self._like_stored(Q, "Q")), None
         if not state.live:
             return np.empty((0, self.n_features)), None
-        rows, numbers = state.contents()
+        rows, numbers = contents(state, allowed)
         return self._as_queries(rows if self._matrix is None else self._matrix[numbers]), numbers
 
     def _radii(self, given: Any, name: str, count: int) -> Array:
         may_be_negative = self._metric.definition.may_be_negative
         return as_radii(given, name, count, allow_negative=may_be_negative)
-
-
-def _batches(
-    state: State, queries: Matrix, k: int, radii: Array, own_numbers: Array | None
-) -> Iterator[tuple[Segment, Engine, QueryBatch]]:
-    count, settings = queries.shape[0], state.settings
-    for segment in state.segments if count else ():
-        skips = NO_INT64 if own_numbers is None else segment.find(own_numbers)
-        batch = QueryBatch(
-            queries, k, radii, settings.n_jobs, skips, segment.removed_at, segment.removed
-        )
-        yield segment, segment.choice.engine_for(settings, batch, count), batch
 
 
 def split(values: Array | list[Any], offsets: Array) -> Array:

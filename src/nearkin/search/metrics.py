@@ -1,10 +1,11 @@
 """Metric names and parameters, resolved to an exact function and a filter space."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nearkin.kernels.distance.formulas import Formula
 from nearkin.search.checks import as_matrix
 from nearkin.search.metric_checks import Bound, as_periods, check_inside, wrapped
 from nearkin.search.metric_table import ALIASES, METRICS, NAMES, Definition
-from nearkin.search.row_types import for_given_rows
+from nearkin.search.row_types import for_given_rows, given_kind
 from nearkin.search.spaces import Space
 
 
@@ -74,11 +75,29 @@ class Metric:
                 f"Use one of {sorted(valid)} without weights or a box, or a callable."
             )
 
-    def report(self, distances: Array) -> Array:
+    def report(self, distances: Array, rows: Any = 0) -> Array:
         """Rows with no known value in common rank last, and are reported at NaN."""
         if self.definition.allows_nan:
-            distances[distances == np.inf] = np.nan
+            distances[(distances == np.inf) & (rows >= 0)] = np.nan
         return distances
+
+
+class Recipe(NamedTuple):
+    """A metric as it was asked for, from which another process can resolve it again."""
+
+    name: str | None  # None for a function
+    params: dict[str, Any]  # a function's are not kept, only their names
+    given_type: str | None = None  # of the rows, which decides what a function is handed
+    was_spmatrix: bool = False
+
+    @classmethod
+    def of(cls, given: Any, metric: Any, params: dict[str, Any], resolved: Metric) -> "Recipe":
+        if resolved.function is not None:
+            return cls(None, dict.fromkeys(resolved.keywords), *given_kind(given))
+        if resolved.name == "mahalanobis":  # another processor might invert V to other digits
+            params = {"VI": resolved.params.reshape(2 * (math.isqrt(len(resolved.params)),))}
+        given_ones = {name: value for name, value in params.items() if value is not None}
+        return cls(metric, {name: np.array(value, float) for name, value in given_ones.items()})
 
 
 def resolve(metric: Any, params: dict[str, Any], width: int) -> Metric:
@@ -119,10 +138,16 @@ def _in_box(name: str, params: dict[str, Any], width: int) -> Metric:
 def resolve_for(given: Any, rows: Matrix, metric: Any, params: dict[str, Any]) -> Metric:
     """``resolve`` for ``rows``, which were made from the caller's ``given`` ones."""
     resolved = resolve(metric, params, rows.shape[1])
-    if resolved.function is None or not rows.shape[0]:
-        return resolved
-    function = for_given_rows(resolved.function, resolved.keywords, given, rows[:1])
-    return replace(resolved, function=function)
+    return resolved if resolved.function is None else adapted(resolved, rows, *given_kind(given))
+
+
+def adapted(metric: Metric, rows: Matrix, given_type: str | None, was_spmatrix: bool) -> Metric:
+    """A function's metric, for rows that first came in this form."""
+    assert metric.function is not None
+    if not rows.shape[0] and not is_sparse(rows):
+        rows = np.ones((1, rows.shape[1]))
+    function = for_given_rows(metric.function, metric.keywords, rows[:1], given_type, was_spmatrix)
+    return replace(metric, function=function)
 
 
 @lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nearkin.arrays import Array, Matrix, is_sparse
+from nearkin.arrays import NARROW_TYPES, Array, Matrix, is_mapped, is_sparse, widened
 from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS
 from nearkin.kernels.scan.words import MAX_BYTE_WIDTH
 from nearkin.search import costs, trials
@@ -33,7 +33,7 @@ _ALWAYS_TRIED_WIDTH = 11
 _MIN_TREE_ROWS = 16
 _MIN_FOR_TRIALS = 100  # queries
 _MAX_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
-_MAX_MAPPED_WIDTH = 32  # a tree in another space holds the rows twice
+_MAX_COPIED_WIDTH = 32  # for a tree that takes more memory than the rows did
 _BEFORE_THE_LIMIT = 1.4  # times as many rows get through while the limit is still falling
 _KEEP_BUILT = 1.15  # what is built already stays, unless it is this much slower
 _MIN_AXES_WIDTH, _MAX_AXES = 48, 256
@@ -58,6 +58,11 @@ def _space_width(metric: Metric, rows: Matrix) -> int:
 def _fits_bytes(metric: Metric, rows: Array) -> bool:
     has_tile = metric.space is not None and metric.space.norm in ("l2", "dot", "l1")
     return has_tile and rows.shape[1] <= MAX_BYTE_WIDTH
+
+
+def _is_compact(rows: Array) -> bool:
+    """Whether a float32 copy would undo what a narrow type or a mapped file saves."""
+    return rows.shape[1] > _MAX_COPIED_WIDTH and (rows.dtype in NARROW_TYPES or is_mapped(rows))
 
 
 def _fits_cells(metric: Metric) -> bool:
@@ -108,6 +113,8 @@ def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
         return (inverted.InvertedEngine if has_postings else ScanEngine)(settings.metric, rows)
     if algorithm := first_tree(settings, rows):
         return _tree(settings, rows, algorithm)
+    if settings.metric.function is not None and rows.dtype in NARROW_TYPES:
+        rows, is_own = widened(rows), True
     own = (by_rows if is_own else copy_rows)(rows, settings.n_jobs)
     return _filtered(settings, own, settings.filter or "none")
 
@@ -145,7 +152,8 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
     trial = trials.Trial(metric, rows, latest)
     in_cells = _cycles_in_cells(settings, trial, count, count * scanning)
-    if settings.algorithm == "auto" and metric.fits_kd_tree:
+    may_be_tree = settings.algorithm == "auto" and metric.fits_kd_tree and not _is_compact(rows)
+    if may_be_tree:
         # Cells must beat a tree clearly. Each call also costs them Python that a tree is spared.
         calls = count if len(latest.rows) < _MIN_FOR_TRIALS else count / len(latest.rows)
         best = min(now, filtering, _CELLS_OVER_TREE * in_cells + calls * costs.PREPARING)
@@ -159,8 +167,9 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
         cells = _best_cells(settings, trial, in_bytes)
         # Neighbours may be too close for any filter, which a tree does not mind.
         is_defeated = (cycles := trial.cycles(cells)) * count > _CELLS_OVER_TREE * in_cells
-        may_be_tree = is_defeated and settings.algorithm == "auto" and metric.fits_kd_tree
-        return (may_be_tree and _tree_within(settings, trial, cycles, count)) or cells
+        return (
+            may_be_tree and is_defeated and _tree_within(settings, trial, cycles, count)
+        ) or cells
     if not is_filtered and now <= filtering:
         return engine
     if in_bytes and count >= _MIN_FOR_TRIALS and count * scanning >= costs.MIN_TRIED / 2:
@@ -177,11 +186,13 @@ def _cycles_in_cells(
     building = costs.partitioning(size, width)
     if size < _MIN_CELL_ROWS or scanning < 2 * building or not _fits_cells(metric):
         return np.inf
+    in_bytes = HAS_BYTE_PRODUCTS and _fits_bytes(metric, rows)
+    if _is_compact(rows) and not in_bytes:
+        return np.inf
     assert metric.space is not None
     share = trial.share_in_cells(Encoder.fit(metric.space, rows, in_bytes=False))
     if share > _MAX_CELL_SHARE:
         return np.inf
-    in_bytes = HAS_BYTE_PRODUCTS and _fits_bytes(metric, rows)
     return building + count * costs.cell_query(size, int(size * share), width, trial.k, in_bytes)
 
 
@@ -194,7 +205,7 @@ def _best_cells(settings: Settings, trial: trials.Trial, in_bytes: bool) -> Engi
     built = CellEngine(metric, rows, encoder, settings.n_jobs, partition)
     scanned = int(len(rows) * trial.share_left(encoder, partition))
     in_floats = costs.cell_query(len(rows), scanned, encoder.width, trial.k, in_bytes=False)
-    if not in_bytes or trial.cycles(built) <= in_floats * _KEEP_BUILT:
+    if not in_bytes or _is_compact(rows) or trial.cycles(built) <= in_floats * _KEEP_BUILT:
         return built
     return CellEngine(metric, rows, replace(encoder, in_bytes=False), settings.n_jobs, partition)
 
@@ -212,7 +223,7 @@ def _tree_within(
     """A kd-tree, if a query in it costs less than this. Cheaper tests come first."""
     rows, width = trial.rows, _space_width(settings.metric, trial.rows)
     assert settings.metric.space is not None
-    if width > _MAX_MAPPED_WIDTH and not settings.metric.space.is_identity:
+    if width > _MAX_COPIED_WIDTH and not settings.metric.space.is_identity:
         return None
     thinning = rows.size // _MAX_TRIED_VALUES
     if width > _ALWAYS_TRIED_WIDTH:

@@ -33,15 +33,27 @@ class _Converting:
         return self.function(self._converted(query), self._converted(row), **keywords)
 
 
-def for_given_rows(
-    function: Callable[..., float], keywords: dict[str, Any], given: Any, first: Matrix
-) -> Callable[..., float]:
-    """``function`` for float64 rows. ``first`` is the first of the ``given`` ones, as a table."""
+def given_kind(given: Any) -> tuple[str | None, bool]:
+    """The integer type of a caller's rows, if they have one, and whether they are an spmatrix."""
     module = sys.modules.get("scipy.sparse")
-    sparse_type = module.csr_matrix if module and isinstance(given, module.spmatrix) else None
-    on_floats = _Converting(function, np.float64, sparse_type) if sparse_type else function
     dtype = (given if is_sparse(given) else np.asarray(given)).dtype
-    if dtype.kind not in "biu":
+    return (
+        dtype.name if dtype.kind in "biu" else None,
+        module is not None and isinstance(given, module.spmatrix),
+    )
+
+
+def for_given_rows(
+    function: Callable[..., float],
+    keywords: dict[str, Any],
+    first: Matrix,
+    dtype: str | None,
+    was_spmatrix: bool,
+) -> Callable[..., float]:
+    """``function`` for float64 rows. ``first`` is one of them, as a table."""
+    sparse_type = sys.modules["scipy.sparse"].csr_matrix if was_spmatrix else None
+    on_floats = _Converting(function, np.float64, sparse_type) if sparse_type else function
+    if dtype is None:
         return on_floats
     row = first if is_sparse(first) else first[0]
     for candidate in (on_floats, _Converting(function, dtype, sparse_type)):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.arrays import NO_INT64, Array, Matrix, is_sparse
+from nearkin.arrays import NO_INT64, Array, Matrix, is_mapped, is_sparse
+from nearkin.kernels.collect.job import Exclusions
 from nearkin.kernels.collect.sorting import Pairs
 from nearkin.kernels.tree.join import Numbering
 from nearkin.search import lookups, planner
@@ -64,6 +65,23 @@ class Segment:
     def live(self) -> int:
         return self.size - self.removed
 
+    @property
+    def is_mapped(self) -> bool:
+        """Such rows stay in their file: they are neither merged with others nor compacted."""
+        return is_mapped(self.choice.engine.stored)
+
+    @property
+    def exclusions(self) -> Exclusions:
+        return Exclusions(self.removed_at, self.removed)
+
+    def numbers_of(self, rows: Any) -> Any:
+        return self.first + rows if self.numbers is None else self.numbers[rows]
+
+    def live_rows(self) -> Array:
+        if not self.removed:
+            return np.arange(self.size)
+        return np.flatnonzero(self.removed_at > self.removed)
+
     def renumber(self, rows: Array) -> None:
         """Turn the engine's rows into the index's numbers, in place; -1 stays."""
         if self.numbers is not None:
@@ -95,12 +113,8 @@ class Segment:
 
     def contents(self) -> tuple[Matrix, Array]:
         """The live rows and their numbers."""
-        rows = self.choice.engine.rows()
-        numbers = self.first + np.arange(self.size) if self.numbers is None else self.numbers
-        if not self.removed:
-            return rows, numbers
-        kept = np.flatnonzero(self.removed_at > self.removed)
-        return rows[kept], numbers[kept]
+        engine, kept = self.choice.engine, self.live_rows()
+        return (engine.take(kept) if self.removed else engine.rows()), self.numbers_of(kept)
 
     def without(self, rows: Array) -> "Segment":
         """This segment with some of its engine's live rows marked as removed."""
@@ -119,15 +133,20 @@ class Segment:
         return replace(self, removed_at=marks, last_marked=[])
 
 
-def _join(pieces: list[tuple[Matrix, Array]]) -> tuple[Matrix, Array]:
+def joined(pieces: list[tuple[Matrix, Array]]) -> tuple[Matrix, Array]:
     if len(pieces) == 1:
         return pieces[0]
     rows, numbers = zip(*pieces, strict=True)
-    stack = sys.modules["scipy.sparse"].vstack if is_sparse(rows[0]) else np.concatenate
-    return stack(rows), np.concatenate(numbers)
+    if is_sparse(rows[0]):
+        return sys.modules["scipy.sparse"].vstack(rows), np.concatenate(numbers)
+    dtype = np.result_type(*{some.dtype for some in rows})
+    # NumPy joins int8 and uint8 as int16, which is no type of ours; float16 holds both.
+    return np.concatenate(rows, dtype=np.float16 if dtype == np.int16 else dtype), np.concatenate(
+        numbers
+    )
 
 
-def _segment(settings: Settings, rows: Matrix, numbers: Array | range, is_own: bool) -> Segment:
+def new_segment(settings: Settings, rows: Matrix, numbers: Array | range, is_own: bool) -> Segment:
     choice = Choice(settings, planner.first_engine(settings, rows, is_own))
     first, last = int(numbers[0]), int(numbers[-1])
     return Segment(choice, first, None if last - first < len(numbers) else np.asarray(numbers))
@@ -159,20 +178,22 @@ class State:
         return best and (best.keys, best.items)
 
     def contents(self) -> tuple[Matrix, Array]:
-        return _join([segment.contents() for segment in self.segments])
+        return joined([segment.contents() for segment in self.segments])
 
     def with_rows(self, rows: Matrix, is_own: bool = False) -> "State":
         count, kept = rows.shape[0], list(self.segments)
+        if not count:
+            return self
         numbers = range(self.next_number, self.next_number + count)
         pieces, size = list[tuple[Matrix, Array]](), count
-        while kept and kept[-1].live < _SIZE_RATIO * size:
+        while kept and not kept[-1].is_mapped and kept[-1].live < _SIZE_RATIO * size:
             size += kept[-1].live
             pieces.insert(0, kept.pop().contents())
         if pieces:
-            joined = _join([*pieces, (rows, np.arange(numbers.start, numbers.stop))])
-            kept.append(_segment(self.settings, *joined, is_own=True))
+            both = joined([*pieces, (rows, np.arange(numbers.start, numbers.stop))])
+            kept.append(new_segment(self.settings, *both, is_own=True))
         else:
-            kept.append(_segment(self.settings, rows, numbers, is_own))
+            kept.append(new_segment(self.settings, rows, numbers, is_own))
         return State(self.settings, tuple(kept), numbers.stop, self.live + count)
 
     def without(self, numbers: Array) -> "State":
@@ -186,18 +207,29 @@ class State:
             removed = segment.removed + len(rows)
             if not len(rows):
                 kept.append(segment)
-            elif removed <= _MAX_REMOVED_SHARE * segment.size:
+            elif removed <= (
+                segment.size - 1 if segment.is_mapped else _MAX_REMOVED_SHARE * segment.size
+            ):
                 kept.append(segment.without(rows))
             elif removed < segment.size:
                 values, known = segment.contents()
                 stay = np.flatnonzero(~np.isin(known, numbers))
-                kept.append(_segment(self.settings, values[stay], known[stay], is_own=True))
+                kept.append(new_segment(self.settings, values[stay], known[stay], is_own=True))
         return State(self.settings, tuple(kept), self.next_number, self.live - len(numbers))
 
     def rebuilt(self, settings: Settings) -> "State":
         """The same rows as one segment, under new settings."""
-        segments = (_segment(settings, *self.contents(), is_own=True),) if self.live else ()
+        segments = (new_segment(settings, *self.contents(), is_own=True),) if self.live else ()
         return replace(self, settings=settings, segments=segments)
+
+    def merged(self) -> "State":
+        """The same rows in as few segments as can be."""
+        mapped = [segment for segment in self.segments if segment.is_mapped]
+        if len(self.segments) - len(mapped) < 2:
+            return self
+        # Rows are added after those of a file, so mapped segments come first.
+        rest = joined([segment.contents() for segment in self.segments[len(mapped) :]])
+        return replace(self, segments=(*mapped, new_segment(self.settings, *rest, is_own=True)))
 
     def detached(self) -> "State":
         """A state that shares no removal marks with this one."""

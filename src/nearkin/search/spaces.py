@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import Array, widened
 from nearkin.kernels.collect.job import CHORD, LINEAR, ROOT, Reach
 from nearkin.kernels.distance.formulas import TINY
 from nearkin.kernels.distance.layout import BATCH
@@ -50,7 +50,7 @@ class Space:
         return columns
 
     def points(self, rows: Array) -> Array:
-        return rows
+        return widened(rows)
 
     def slacks(self, query_points: Array) -> Array:
         return NO_SLACK
@@ -77,7 +77,7 @@ class UnitSpace(Space):
 
     def points(self, rows: Array) -> Array:
         units, scratch = np.empty(rows.shape), np.empty(BATCH * (rows.shape[1] + 1))
-        unit_rows(np.ascontiguousarray(rows), rows.shape[1], self.form, scratch, units)
+        unit_rows(np.ascontiguousarray(widened(rows)), rows.shape[1], self.form, scratch, units)
         return units
 
 

@@ -32,6 +32,8 @@ class _Tree(Index):
             n_jobs=n_jobs,
             **metric_params,
         )
+        if not len(self):
+            raise ValueError("X has no rows")
 
     @property
     def data(self) -> Matrix:
@@ -46,13 +48,15 @@ class _Tree(Index):
         dualtree: bool = False,
         breadth_first: bool = False,
         sort_results: bool = True,
+        *,
+        where: Any = None,
     ) -> Any:
         """Find the k nearest rows: (distances, indices), or only the indices.
 
         The last three arguments choose a strategy in scikit-learn, and cannot change an answer
         here. Results are always sorted.
         """
-        distances, indices = super().query(X, k)
+        distances, indices = super().query(X, k, where=where)
         return (distances, indices) if return_distance else indices
 
     def query_radius(
@@ -62,9 +66,11 @@ class _Tree(Index):
         return_distance: bool = False,
         count_only: bool = False,
         sort_results: bool = False,
+        *,
+        where: Any = None,
     ) -> Any:
         """As ``Index.query_radius``, with scikit-learn's name for the queries."""
-        return super().query_radius(X, r, return_distance, count_only, sort_results)
+        return super().query_radius(X, r, return_distance, count_only, sort_results, where=where)
 
 
 class KDTree(_Tree):

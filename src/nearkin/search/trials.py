@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import Array, widened
 from nearkin.forks import cached_property
-from nearkin.kernels.collect.job import ROOT
+from nearkin.kernels.collect.job import ROOT, Exclusions
 from nearkin.kernels.scan.layout import SQUARE
 from nearkin.search import collectors
 from nearkin.search.engines import axes
@@ -46,13 +46,14 @@ class Trial:
         radii = radii[chosen] if len(radii) > 1 else radii
         # One more neighbour, because a query is often a stored row, which is too easy to find.
         return QueryBatch(
-            np.ascontiguousarray(queries[chosen]), k and k + 1, radii, self._latest.n_jobs
+            np.ascontiguousarray(widened(queries[chosen])), k and k + 1, radii, self._latest.n_jobs
         )
 
-    def cycles(self, engine: Engine) -> float:
+    def cycles(self, engine: Engine, exclusions: Exclusions | None = None) -> float:
         """What a query costs in this engine."""
         spent: list[float] = []
         batch = self._batch._replace(spent=spent, k=min(self._batch.k, engine.size))
+        batch = batch._replace(exclusions=exclusions or batch.exclusions)
         if batch.k:
             collectors.nearest(engine, batch)
         else:

@@ -131,11 +131,13 @@ class cKDTree:
         workers: int | None = None,
         *,
         sqr_dists: bool = False,
+        mask: Any = None,
     ) -> tuple[Any, Any]:
         """The k nearest points, or for a list of k, the k-th nearest for each.
 
         Only points nearer than ``distance_upper_bound`` count. A missing one is at an infinite
-        distance and has the index ``n``. ``sqr_dists`` squares the distances, as in pykdtree.
+        distance and has the index ``n``. As in pykdtree, ``sqr_dists`` squares the distances, and
+        ``mask`` is true for the points to leave out.
         """
         check_eps(eps)
         is_list = type(k) is not int and np.ndim(k) > 0
@@ -145,13 +147,17 @@ class cKDTree:
         if not ranks or math.isnan(bound):
             raise ValueError("k must not be empty, nor distance_upper_bound NaN")
         most = min(max(ranks), self.n) if bound > 0 else 0
+        if mask is not None and np.size(mask) != self.n:
+            raise ValueError("Mask must have the same size as data points")
+        where = None if mask is None else np.logical_not(mask).ravel()
         try:
             if index is None or not most:
                 distances, rows = np.empty((len(table), 0)), np.empty((len(table), 0), np.intp)
-            elif bound == np.inf:
+            elif bound == np.inf and where is None:
                 distances, rows = index.query(table, most)
             else:
-                distances, rows = index.query(table, most, max_distance=math.nextafter(bound, 0))
+                reach = None if bound == np.inf else math.nextafter(bound, 0)
+                distances, rows = index.query(table, most, max_distance=reach, where=where)
                 np.putmask(rows, rows < 0, self.n)
         except ValueError as error:
             raise reworded(error, table, "'x'") from None

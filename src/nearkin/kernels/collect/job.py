@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import NO_INT64, Array
+from nearkin.arrays import NO_FLAGS, NO_INT64, Array
 from nearkin.kernels.distance.layout import DistanceComputer, Rows
 from nearkin.kernels.machine.spans import Span
 
@@ -22,6 +22,19 @@ class Reach(NamedTuple):
     offset: float
 
 
+class Exclusions(NamedTuple):
+    """The rows that no answer may hold: those removed, and those that a filter leaves out."""
+
+    removed_at: Span = NO_INT64  # int64, empty if no row was removed; see ``Segment``
+    removed: int = 0  # a row is out if its ``removed_at`` is at most this
+    allowed: Span = NO_FLAGS  # bool, empty if all are
+    numbers: Span = NO_INT64  # int64, each row's place in ``allowed``; empty when they are the same
+
+    @property
+    def has_any(self) -> bool:
+        return len(self.removed_at) + len(self.allowed) > 0
+
+
 class Database(NamedTuple):
     """The rows that a traversal walks, each known by its place in storage."""
 
@@ -30,8 +43,7 @@ class Database(NamedTuple):
     keys: int  # BOUNDS, SUMS or DISTANCES
     squared: bool  # whether keys are squares of distances in the filter space
     rows: Span  # int32, the row at each place; empty when they are the same
-    removed_at: Span  # int64, empty if no row was removed; see ``Segment``
-    removed: int  # a row is out if its ``removed_at`` is at most this
+    exclusions: Exclusions
 
 
 class Queries(NamedTuple):

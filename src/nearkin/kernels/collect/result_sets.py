@@ -138,8 +138,15 @@ def offer_masked(
 
 
 @inline
-def is_removed(database: Database, row: int) -> bool:
-    return len(database.removed_at) > 0 and database.removed_at[row] <= database.removed
+def excludes_any(database: Database) -> bool:
+    return len(database.exclusions.removed_at) + len(database.exclusions.allowed) > 0
+
+
+@inline
+def is_excluded(database: Database, row: int) -> bool:
+    removed_at, removed, allowed, numbers = database.exclusions
+    is_removed = len(removed_at) > 0 and removed_at[row] <= removed
+    return is_removed | (len(allowed) > 0 and not allowed[numbers[row] if len(numbers) else row])
 
 
 @inline

@@ -8,7 +8,8 @@ from nearkin.kernels.collect.job import BOUNDS, SUMS, Database, Job, Output
 from nearkin.kernels.collect.result_sets import (
     EXTRA_CANDIDATES,
     ResultSets,
-    is_removed,
+    excludes_any,
+    is_excluded,
     key_limit,
     pairs_of,
 )
@@ -65,7 +66,7 @@ def _take_roots(job: Job, result: Any, pairs: Pairs, spare: Pairs) -> None:
 def _admit(database: Database, result: Any, pairs: Pairs, stop: int) -> int:
     """Turn measured places into rows, and drop those that cannot be in the answer."""
     count, worst, skip = result.settled, result.worst, result.skip
-    are_all_in = len(database.removed_at) == 0
+    are_all_in = not excludes_any(database)
     for index in range(result.settled, stop):
         row = pairs.items[index] = (
             database.rows[pairs.items[index]] if len(database.rows) else pairs.items[index]
@@ -77,7 +78,7 @@ def _admit(database: Database, result: Any, pairs: Pairs, stop: int) -> int:
         distance, row = pairs.keys[index], pairs.items[index]
         pairs.keys[count], pairs.items[count] = distance, row
         is_in = is_before(distance, row, worst, result.worst_row) & (row != skip)
-        count += is_in & (not is_removed(database, row))
+        count += is_in & (not is_excluded(database, row))
     return count
 
 

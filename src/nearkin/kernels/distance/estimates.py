@@ -14,6 +14,7 @@ import numpy as np
 from nearkin.kernels.distance.layout import TILE_QUERIES, TILE_ROWS, DistanceComputer, Rows
 from nearkin.kernels.distance.norms import add_magnitude
 from nearkin.kernels.machine.compiler import Kernel, inline, kernel
+from nearkin.kernels.machine.narrow import as_float
 from nearkin.kernels.machine.spans import Span, part, per_line, stack_scratch, view
 from nearkin.kernels.machine.vectors import (
     REGISTER_BITS,
@@ -121,7 +122,7 @@ def _bounder(estimate: Estimate, dtype: type) -> Callable[..., None]:
 
     @inline
     def piece(row: Span, first: int, skipped: int) -> Vector:
-        values = convert(load(row, first, lanes), dtype)
+        values = convert(as_float(load(row, first, lanes)), dtype)
         return select(lane_numbers(dtype, lanes) >= skipped, values, 0.0)
 
     @inline
@@ -178,7 +179,8 @@ def _bounder(estimate: Estimate, dtype: type) -> Callable[..., None]:
 @cache
 def dense_estimate(estimate: Estimate, dtype: type) -> Kernel:
     """The kernel behind ``measuring.estimate``, for rows that lie side by side."""
-    for_singles, for_doubles = _bounder(estimate, dtype), _bounder(estimate, np.float64)
+    for_singles = _bounder(estimate, np.float64 if dtype is np.float64 else np.float32)
+    for_doubles = _bounder(estimate, np.float64)
 
     @kernel
     def lower_bounds(

@@ -12,6 +12,7 @@ from nearkin.kernels.distance.layout import BATCH
 from nearkin.kernels.distance.norms import add_magnitude, add_mismatch, add_square, keep_largest
 from nearkin.kernels.machine.bitmasks import bits
 from nearkin.kernels.machine.compiler import inline
+from nearkin.kernels.machine.narrow import as_float
 from nearkin.kernels.machine.spans import Span
 from nearkin.kernels.machine.vectors import (
     Vector,
@@ -40,7 +41,7 @@ Batch: TypeAlias = Span  # rows, laid out column by column
 
 @inline
 def column(batch: Batch, axis: int) -> Vector:
-    return convert(load(batch, axis * BATCH, BATCH), np.float64)
+    return convert(as_float(load(batch, axis * BATCH, BATCH)), np.float64)
 
 
 @inline

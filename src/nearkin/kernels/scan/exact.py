@@ -3,11 +3,16 @@
 import numpy as np
 
 from nearkin.kernels.collect.job import Job
-from nearkin.kernels.collect.result_sets import ResultSets, close, offer_masked, open_result_set
+from nearkin.kernels.collect.result_sets import (
+    ResultSets,
+    close,
+    offer,
+    open_result_set,
+)
 from nearkin.kernels.collect.settling import settle
 from nearkin.kernels.distance.layout import TILE_QUERIES, TILE_ROWS, TILE_SIZE
 from nearkin.kernels.distance.measuring import estimate
-from nearkin.kernels.machine.bitmasks import bits_at_most
+from nearkin.kernels.machine.bitmasks import bits_at_most, lowest_bit
 from nearkin.kernels.machine.compiler import kernel
 from nearkin.kernels.machine.spans import Span, part, stack_scratch
 from nearkin.kernels.machine.vectors import lane_numbers, load, store
@@ -24,8 +29,11 @@ def open_result_sets(job: Job, results: ResultSets, query_terms: Span) -> None:
 
 
 @kernel
-def exact_scan(job: Job, results: ResultSets, start: int, stop: int) -> None:
-    """Measure or estimate a range of places for the result sets' queries, which are consecutive."""
+def exact_scan(job: Job, results: ResultSets, listed: Span, start: int, stop: int) -> None:
+    """Measure or estimate a range of places for the result sets' queries, which are consecutive.
+
+    If any places are ``listed``, the range is of that list.
+    """
     places, keys = stack_scratch(np.int64, TILE_ROWS), stack_scratch(np.float64, TILE_SIZE)
     computer, slots, leader = job.database.computer, len(results.states), results.states[0].query
     block_rows = max(BLOCK_BYTES // (8 * TILE_ROWS * computer.width), 1) * TILE_ROWS
@@ -36,15 +44,19 @@ def exact_scan(job: Job, results: ResultSets, start: int, stop: int) -> None:
             for first in range(block, min(block + block_rows, stop), TILE_ROWS):
                 count = min(TILE_ROWS, stop - first)
                 store(places, 0, lane_numbers(np.int64, TILE_ROWS) + first)
-                estimate(computer, job.queries.rows, low, high, part(places, 0, count), keys)
+                some = part(listed, first, count) if len(listed) else part(places, 0, count)
+                estimate(computer, job.queries.rows, low, high, some, keys)
                 for member in range(members):
                     result = results.states[group + member]
                     own = part(keys, member * TILE_ROWS, TILE_ROWS)
                     bitmask = bits_at_most(load(own, 0, TILE_ROWS), result.worst) & (1 << count) - 1
-                    if bitmask:
-                        offer_masked(results, group + member, bitmask, own, first)
-                        if result.count >= result.trigger:
-                            settle(job, results, group + member, job.queries.k)
+                    has_any = bitmask != 0
+                    while bitmask:
+                        lane = lowest_bit(bitmask)
+                        offer(results, group + member, own[lane], some[lane])
+                        bitmask &= bitmask - 1
+                    if has_any and result.count >= result.trigger:
+                        settle(job, results, group + member, job.queries.k)
 
 
 @kernel

@@ -21,8 +21,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.kernels.collect.job import Job
-from nearkin.kernels.collect.result_sets import ResultSets, offer, postpone_settling, trim
+from nearkin.kernels.collect.job import Database, Job
+from nearkin.kernels.collect.result_sets import (
+    ResultSets,
+    excludes_any,
+    is_excluded,
+    offer,
+    postpone_settling,
+    trim,
+)
 from nearkin.kernels.collect.settling import settle
 from nearkin.kernels.collect.sorting import key_at_rank
 from nearkin.kernels.machine.bitmasks import bits_at_most, count_bits, lowest_bit
@@ -98,7 +105,7 @@ def tighten(
 ) -> None:
     """Lower a result set's limit: from the keys alone if a guess will do, else by measuring."""
     allowance = trust * (terms.error + terms.row_error)
-    may_guess &= job.queries.k > 0 and len(job.database.removed_at) == 0
+    may_guess &= job.queries.k > 0
     if not (may_guess and trim(results, slot, rank + (len(job.queries.skips) > 0), allowance)):
         settle(job, results, slot, rank)
 
@@ -141,6 +148,17 @@ def run_and_block_rows(step_bytes: int, steps: int, lanes: int) -> tuple[int, in
     panels_per_block = BLOCK_BYTES // (step_bytes * steps)
     run_rows = min(max(panels_per_block, _RUN // 4), _RUN) * lanes
     return run_rows, max(panels_per_block * lanes // run_rows, 1) * run_rows
+
+
+@inline
+def _included(database: Database, places: Span, first: int, bitmask: int) -> int:
+    """Clear the bits of excluded rows, whose keys must not be taken for a guess at the limit."""
+    left = bitmask
+    while left:
+        lane = lowest_bit(left)
+        bitmask ^= np.int64(is_excluded(database, places[first + lane])) << lane
+        left &= left - 1
+    return bitmask
 
 
 @inline
@@ -230,7 +248,14 @@ def tiling(norm: str, in_bytes: bool) -> Tiling:
 
     @inline
     def offer_passing(
-        results: ResultSets, slot: int, terms: Any, run: Run, panel: int, which: int, cut: float
+        job: Job,
+        results: ResultSets,
+        slot: int,
+        terms: Any,
+        run: Run,
+        panel: int,
+        which: int,
+        cut: float,
     ) -> None:
         """Offer a panel's rows that pass the test. Promising ones have a score within ``cut``."""
         packed, first = run.packed, run.first + panel * lanes
@@ -243,6 +268,8 @@ def tiling(norm: str, in_bytes: bool) -> Tiling:
         if which != _EVERY_ROW:
             promising = bits_at_most(plain, cut)
             bitmask &= promising if which == _PROMISING else ~promising
+        if excludes_any(job.database):
+            bitmask = _included(job.database, packed.places, first, bitmask)
         while bitmask:
             lane = lowest_bit(bitmask)
             key, error, place = scores[lane], errors[lane], packed.places[first + lane]
@@ -269,7 +296,7 @@ def tiling(norm: str, in_bytes: bool) -> Tiling:
             which, hits = _PROMISING, panels_within(run, panels, terms, np.float32(0), cut) | 1
             postpone_settling(job, result)
         while hits:
-            offer_passing(results, slot, terms, run, lowest_bit(hits), which, cut)
+            offer_passing(job, results, slot, terms, run, lowest_bit(hits), which, cut)
             hits &= hits - 1
             has_promising = (which == _PROMISING) & (hits == 0)
             if (result.count >= result.trigger) | has_promising:

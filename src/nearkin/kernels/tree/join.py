@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.kernels.collect.job import Database, Job
-from nearkin.kernels.collect.result_sets import is_removed
+from nearkin.kernels.collect.result_sets import excludes_any, is_excluded
 from nearkin.kernels.collect.sorting import Pairs
 from nearkin.kernels.distance.formulas import TINY
 from nearkin.kernels.distance.layout import BATCH
@@ -194,13 +194,13 @@ def _sort_by_row(found: Candidates, count: int) -> None:
 
 @inline
 def _lay_out(tree: Tree, database: Database, found: Candidates, count: int, in_order: bool) -> int:
-    """Drop the removed candidates, sort the others if asked, and copy their points side by side."""
-    kept = 0 if len(database.removed_at) else count
+    """Drop the excluded candidates, sort the rest if asked, and copy their points side by side."""
+    kept = 0 if excludes_any(database) else count
     for index in range(count):
         found.rows[index] = tree.rows[found.places[index]]
     for index in range(count - kept):
         found.places[kept], found.rows[kept] = found.places[index], found.rows[index]
-        kept += not is_removed(database, found.rows[kept])
+        kept += not is_excluded(database, found.rows[kept])
     if in_order:
         _sort_by_row(found, kept)
     for axis in range(tree.width):

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from nearkin.kernels.collect.job import Job
-from nearkin.kernels.collect.result_sets import ResultSets, is_removed, offer_masked
+from nearkin.kernels.collect.result_sets import ResultSets, excludes_any, is_excluded, offer_masked
 from nearkin.kernels.collect.settling import settle
 from nearkin.kernels.machine.bitmasks import bits_at_most, count_bits
 from nearkin.kernels.machine.compiler import inline
@@ -31,10 +31,10 @@ _BLOCK_KEYS = _BLOCKS * LEAF_LANES
 def _equal_leaf_stop(job: Job, start: int, stop: int) -> int:
     """In a leaf of equal rows, only the first k can win, or one more if a row is skipped."""
     wanted = job.queries.k + 1 if job.queries.k else stop - start
-    if not len(job.database.removed_at):
+    if not excludes_any(job.database):
         return min(start + wanted, stop)
     while wanted and start < stop:
-        wanted -= not is_removed(job.database, job.database.rows[start])
+        wanted -= not is_excluded(job.database, job.database.rows[start])
         start += 1
     return start
 

@@ -16,7 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.kernels.collect.job import Job
-from nearkin.kernels.collect.result_sets import ResultSets, is_removed, key_limit, open_result_set
+from nearkin.kernels.collect.result_sets import (
+    ResultSets,
+    excludes_any,
+    is_excluded,
+    key_limit,
+    open_result_set,
+)
 from nearkin.kernels.collect.sorting import Pairs, mend
 from nearkin.kernels.distance.formulas import HUGE
 from nearkin.kernels.distance.layout import BATCH
@@ -202,8 +208,8 @@ def packet_search(variant: Variant) -> Kernel:
             values = convert(load(tree_column(tree, axis), first, LEAF_LANES), np.float64)
             is_listed = lane_numbers(np.int64, LEAF_LANES) < size
             store(block, axis * LEAF_LANES, select(is_listed, values, np.nan))
-        for index in range(size if len(job.database.removed_at) else 0):
-            if is_removed(job.database, tree.rows[first + index]):
+        for index in range(size if excludes_any(job.database) else 0):
+            if is_excluded(job.database, tree.rows[first + index]):
                 for axis in range(tree.width):
                     block[axis * LEAF_LANES + index] = np.nan  # which passes no test
         passed = 0

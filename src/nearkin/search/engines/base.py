@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nearkin.arrays import NO_FLOATS, NO_INT32, NO_INT64, Array, Matrix
 from nearkin.forks import cached_property
-from nearkin.kernels.collect.job import BOUNDS, Database, Job, Output, Queries, Reach
+from nearkin.kernels.collect.job import BOUNDS, Database, Exclusions, Job, Output, Queries, Reach
 from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_queries, as_rows
 from nearkin.search.computers import make_computer
 from nearkin.search.metrics import Metric
@@ -20,15 +20,14 @@ class QueryBatch(NamedTuple):
     radii: Array  # one for all queries, or one each
     n_jobs: int | None
     skips: Array = NO_INT64  # for each query, a row of this engine to leave out, or -1
-    removed_at: Array = NO_INT64  # this and the next are the segment's
-    removed: int = 0
+    exclusions: Exclusions = Exclusions()
     may_join: bool = False  # whether queries that are the stored rows may share their products
     spent: list[float] | None = None  # in a trial, takes the work done, in estimated cycles
 
     @property
     def is_plain(self) -> bool:
         """Whether every row is a candidate."""
-        return not len(self.skips) and not len(self.removed_at)
+        return not len(self.skips) and not self.exclusions.has_any
 
 
 Step = Callable[[Output], Iterator[None]]
@@ -59,9 +58,7 @@ def database_for(
     squared: bool = False,
     rows: Array = NO_INT32,
 ) -> Database:
-    return Database(
-        computer, reach, keys, squared, rows, removed_at=batch.removed_at, removed=batch.removed
-    )
+    return Database(computer, reach, keys, squared, rows, batch.exclusions)
 
 
 class Engine(ABC):
@@ -86,6 +83,10 @@ class Engine(ABC):
     def rows(self) -> Matrix:
         """The original values, by row, in any memory order. Not to be written to."""
         return self.stored
+
+    def take(self, rows: Array) -> Matrix:
+        """A copy of some rows' original values."""
+        return self.stored[rows]
 
     def _layout(self) -> Rows:
         return as_rows(self.stored)

@@ -21,11 +21,12 @@ from nearkin.search.metrics import Metric
 
 _MAX_QUERIES = 640
 _MIN_SORTED = 4 * GROUP
-_LIKELY_SHARE = 0.05  # of the rows that a query scans, for sizing tasks
 
 
 class CellEngine(FilteredScanEngine):
     """Rows are packed cell by cell, and each cell starts a new panel."""
+
+    likely_share = 0.05
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class CellEngine(FilteredScanEngine):
             order = order[
                 self.partition.homes_of(batch.rows, order, batch.n_jobs).argsort(kind="stable")
             ]
-        cycles = count * self.size * _LIKELY_SHARE * self._pair_cycles()
+        cycles = count * self.size * self.likely_share * self._pair_cycles()
         workers = min(threads.thread_count(batch.n_jobs, cycles), count // GROUP + 1)
         shares = threads.shares(
             count, workers, min(ScanEngine._max_queries(self, batch.k), _MAX_QUERIES)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import Array, as_stored
 from nearkin.kernels.distance.formulas import TINY
 from nearkin.kernels.distance.layout import BATCH
 from nearkin.kernels.machine.spans import aligned
@@ -81,7 +81,7 @@ def centred(points: Array, frame: Frame | None = None, places: Array | None = No
     values = aligned((count // FLOAT_LANES, width, FLOAT_LANES), np.float32)
     panels = Panels(values, np.empty((3, count)))
     frame = frame or Frame(np.zeros(width), 1.0)
-    encode.centre_points(points, places, frame, np.empty(BATCH * (width + 1)), *panels)
+    encode.centre_points(as_stored(points), places, frame, np.empty(BATCH * (width + 1)), *panels)
     return panels
 
 

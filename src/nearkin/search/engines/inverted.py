@@ -71,7 +71,7 @@ class InvertedEngine(Engine):
         return self._rows
 
     @cached_property
-    def _query_cycles(self) -> float:
+    def query_cycles(self) -> float:
         """For a query like the rows: a pass over them, and the postings of its columns."""
         lengths = np.diff(self._postings.offsets).astype(np.float64)
         postings = float(lengths @ lengths) / self.size
@@ -88,12 +88,12 @@ class InvertedEngine(Engine):
 
         def run(share: slice, output: Output) -> Iterator[None]:
             results, sums = new_result_sets(1, batch.k), np.zeros(self.size + MAX_OFFERED)
-            at_once = int(costs.CALL / self._query_cycles)
+            at_once = int(costs.CALL / self.query_cycles)
             for block in threads.blocks(share.stop, at_once, share.start):
                 job = make_job(output, np.arange(block.start, block.stop, dtype=np.int32))
                 inverted_search(job, results, self._postings, self._terms, terms, sums)
                 yield
 
-        workers = threads.thread_count(batch.n_jobs, count * self._query_cycles)
+        workers = threads.thread_count(batch.n_jobs, count * self.query_cycles)
         shares = threads.shares(count, 4 * workers if workers > 1 else 1, count)
         return Plan([Task(partial(run, s), s.stop - s.start) for s in shares], workers)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from nearkin.arrays import Array, Matrix, is_sparse
+from nearkin.arrays import NO_INT64, Array, Matrix, is_sparse
 from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import BOUNDS, DISTANCES, Database, Job, Output
 from nearkin.kernels.collect.result_sets import new_result_sets, result_set_capacity
@@ -50,11 +50,11 @@ def with_memory(
 
 
 class ScanEngine(Engine):
-    """Rows in their own order, which it takes over from the caller."""
+    """Rows in their own order, which it takes over from the caller. Only ``listed`` ones count."""
 
-    def __init__(self, metric: Metric, rows: Matrix) -> None:
+    def __init__(self, metric: Metric, rows: Matrix, listed: Array = NO_INT64) -> None:
         super().__init__(metric, rows.shape[0])
-        self._rows = rows
+        self._rows, self._listed = rows, listed
 
     @property
     def stored(self) -> Matrix:
@@ -76,7 +76,7 @@ class ScanEngine(Engine):
 
     def _scanned(self, batch: QueryBatch) -> int:
         """How many of the places can matter."""
-        return self.size
+        return len(self._listed) or self.size
 
     def plan(self, batch: QueryBatch, computer: DistanceComputer) -> Plan:
         count, scanned = batch.rows.shape[0], self._scanned(batch)
@@ -116,7 +116,7 @@ class ScanEngine(Engine):
         open_result_sets(job, results, terms)
         at_once = int(2 * costs.CALL / (count * self._pair_cycles()))
         for block in threads.blocks(span.stop, at_once, span.start):
-            exact_scan(job, results, block.start, block.stop)
+            exact_scan(job, results, self._listed, block.start, block.stop)
             yield
         close_result_sets(job, results, np.empty(count, np.int32))
         yield
@@ -124,11 +124,13 @@ class ScanEngine(Engine):
 
 def last_tier(batch: QueryBatch, tiers: int) -> int:
     """Of the tiers of copies, the last that can hold any of the answer."""
-    may_skip = batch.k and not len(batch.removed_at) and fast_paths.takes("copies_skipped")
+    may_skip = batch.k and not batch.exclusions.has_any and fast_paths.takes("copies_skipped")
     return min(batch.k.bit_length(), tiers - 1) if may_skip else tiers - 1
 
 
 class FilteredScanEngine(ScanEngine):
+    likely_share = 1.0  # of the rows that a query scans
+
     def __init__(self, metric: Metric, rows: Array, encoder: Encoder, n_jobs: int | None) -> None:
         super().__init__(metric, rows)
         self.encoder = encoder

@@ -33,7 +33,7 @@ def plan(engine: "FilteredScanEngine", batch: QueryBatch, make_job: MakeJob) -> 
     """A plan if the queries are the rows, and sharing their products pays."""
     rows, encoder, size = engine.stored, engine.encoder, engine.size
     is_symmetric = encoder.space.norm == "l2" and encoder.space.is_tight
-    if batch.rows.shape != rows.shape or not is_symmetric or len(batch.removed_at):
+    if batch.rows.shape != rows.shape or not is_symmetric or batch.exclusions.has_any:
         return None
     cycles = size * size * costs.filtered_pair(encoder.width, encoder.in_bytes)
     workers, capacity = (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.arrays import Array
+from nearkin.arrays import Array, widened
 from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import (
     BOUNDS,
@@ -72,7 +72,7 @@ class TreeEngine(Engine):
         self, metric: Metric, rows: Array, algorithm: str, leaf_size: int | None, n_jobs: int | None
     ) -> None:
         super().__init__(metric, len(rows))
-        self.algorithm = algorithm
+        self.algorithm, rows = algorithm, widened(rows)
         self.shape = "box" if algorithm == "kd_tree" else "ball" if metric.fits_kd_tree else "pivot"
         self.space = metric.space if metric.space and metric.fits_kd_tree else Space("max")
         points = _mapped(self.space, rows, n_jobs)
@@ -103,12 +103,26 @@ class TreeEngine(Engine):
     def stored(self) -> Array:
         return self.tree.points[:, : self.size].T if self._originals is None else self._originals
 
-    def rows(self) -> Array:
-        place_of = np.empty(self.size, np.intp)
-        place_of[self._row_at] = np.arange(self.size)
+    def _places(self) -> Array:
+        """Where each row is stored."""
+        places = np.empty(self.size, np.int32)
+        places[self._row_at] = np.arange(self.size, dtype=np.int32)
+        return places
+
+    @cached_property
+    def _kept_places(self) -> Array:
+        return self._places()
+
+    def _at(self, places: Array) -> Array:
         if self._originals is None:
-            return self.tree.points.take(place_of, axis=1).T
-        return self._originals.take(place_of, axis=0)
+            return self.tree.points.take(places, axis=1).T
+        return self._originals.take(places, axis=0)
+
+    def rows(self) -> Array:
+        return self._at(self._places())
+
+    def take(self, rows: Array) -> Array:
+        return self._at(self._kept_places[rows])
 
     def _layout(self) -> Rows:
         return columns_as_rows(self.tree.points) if self._originals is None else super()._layout()
