@@ -59,6 +59,38 @@ def predict_singly():
     return Case(shape(X, Q[:1000], 5), contenders, partial(check_votes, X, y, Q[:1000]), ("query",))
 
 
+def find_outliers(name):
+    X = data.table(name)[0]
+    X = X + np.random.default_rng(0).normal(0, 1e-4, X.shape)  # or ties would decide the scores
+    models = {
+        OURS: nearkin.LocalOutlierFactor(),
+        "scikit-learn": sklearn.neighbors.LocalOutlierFactor(n_jobs=-1),
+    }
+
+    def check(model):
+        theirs = models["scikit-learn"].fit(X).negative_outlier_factor_
+        np.testing.assert_allclose(model.negative_outlier_factor_, theirs, rtol=1e-3)
+
+    contenders = {label: Contender(partial(model.fit, X)) for label, model in models.items()}
+    return Case(shape(X, X, 20), contenders, check)
+
+
+def impute(name):
+    from sklearn.impute import KNNImputer
+
+    X, random = data.table(name)[0], np.random.default_rng(0)
+    X = X + random.normal(0, 1e-3, X.shape)
+    X[random.random(X.shape) < 0.05] = np.nan
+    models = {OURS: nearkin.KNNImputer(), "scikit-learn": KNNImputer()}
+
+    def check(filled):
+        theirs = models["scikit-learn"].fit(X).transform(X[:500])
+        assert np.isclose(filled[:500], theirs).mean() > 0.999
+
+    contenders = {n: Contender(partial(model.fit_transform, X)) for n, model in models.items()}
+    return Case(shape(X, X[np.isnan(X).any(axis=1)], 5), contenders, check)
+
+
 def choose_k():
     X, y = data.table("letter")
     grid = GridSearchCV(
@@ -161,6 +193,9 @@ def start_up():
 
 
 def workloads():
+    for name in ("phoneme", "letter", "magic04"):
+        yield f"learn/outliers/{name}", partial(find_outliers, name)
+        yield f"learn/impute/{name}", partial(impute, name)
     for name in data.TABLES:
         yield f"classify/{name}/scikit-learn", partial(classify, name, "scikit-learn")
     for name in ("phoneme", "shuttle", "magic04"):

@@ -1,3 +1,4 @@
+import inspect
 import re
 import shutil
 from pathlib import Path
@@ -25,3 +26,37 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
 def test_the_api_page_has_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert [name for name in nearkin.__all__ + nearkin.plot.__all__ if f"`{name}" not in text] == []
+
+
+def _arguments(function):
+    return {name for name in inspect.signature(function).parameters if not name.startswith("_")}
+
+
+def _lacking(theirs, ours):
+    """The public methods and arguments of one of their names that ours does not have."""
+    if not any(p.kind == p.VAR_KEYWORD for p in inspect.signature(ours).parameters.values()):
+        yield from _arguments(theirs) - _arguments(ours)
+    for name, method in inspect.getmembers(theirs, inspect.isroutine):
+        if name.startswith("_"):
+            continue
+        if not hasattr(ours, name):
+            yield name
+        elif inspect.isfunction(method):
+            yield from _arguments(method) - _arguments(getattr(ours, name)) - {"self"}
+
+
+def test_the_switching_page_lists_all_that_is_missing():
+    import scipy.spatial
+    import sklearn.cluster
+    import sklearn.impute
+    import sklearn.neighbors
+
+    originals = [getattr(sklearn.neighbors, name) for name in sklearn.neighbors.__all__]
+    originals = [*filter(callable, originals), sklearn.cluster.KMeans, sklearn.impute.KNNImputer]
+    missing = {name for name in sklearn.neighbors.__all__ if name not in nearkin.__all__}
+    missing |= set(_lacking(scipy.spatial.KDTree, nearkin.spatial.KDTree))
+    for theirs in originals:
+        if theirs.__name__ in nearkin.__all__:
+            missing |= set(_lacking(theirs, getattr(nearkin, theirs.__name__)))
+    left_out = (ROOT / "docs" / "switching.md").read_text("utf-8").partition("## Left out")[2]
+    assert sorted(name for name in missing if f"`{name}`" not in left_out) == []

@@ -19,9 +19,13 @@ _MODULES = {
     "learn.unsupervised": [
         "NearestNeighbors",
         "KNeighborsTransformer",
+        "RadiusNeighborsTransformer",
         "kneighbors_graph",
         "radius_neighbors_graph",
     ],
+    "learn.graphs": ["sort_graph_by_row_values"],
+    "learn.outliers": ["LocalOutlierFactor"],
+    "learn.imputing": ["KNNImputer"],
     "learn.classifiers": ["KNeighborsClassifier", "RadiusNeighborsClassifier"],
     "learn.choosing_k": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
     "learn.adaptive": ["AdaptiveKNNClassifier"],

@@ -2,13 +2,13 @@
 
 import mmap
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a 2-D array of floats or a narrow type, or a canonical csr_array
+type Array = NDArray[Any]
+type Matrix = Any  # a 2-D array of floats or a narrow type, or a canonical csr_array
 
 
 def is_sparse(data: Any) -> bool:

@@ -5,12 +5,9 @@ A child has only the thread that forked. A lock that any other thread held would
 
 import os
 import threading
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any, Generic, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 # Held around late imports and compiling, whose own locks belong to Python and to Numba.
 postponed = threading.RLock()
@@ -63,16 +60,3 @@ class LockPerProcess:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LockPerProcess, ()
-
-
-class cached_property(Generic[Value]):
-    """``functools.cached_property``, without the lock that it takes before Python 3.12."""
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Value:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
-        return value

@@ -4,12 +4,13 @@ from functools import cache
 from typing import Any
 
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils._param_validation import HasMethods, Interval, MissingValues, StrOptions
 from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 
 __all__ = [
     "HasMethods",
     "Interval",
+    "MissingValues",
     "StrOptions",
     "check_constraints",
     "check_sample_weight",

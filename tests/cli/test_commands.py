@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 TEXTBOOK = ["--k", 3, "--metric", "euclidean", "--weights", "uniform"]
 COMMANDS = ["evaluate", "train", "predict", "ask", "search", "cluster", "draw", "warmup"]
+COMMANDS += ["duplicates", "outliers", "fill"]
 
 
 def frame(text):
@@ -250,7 +251,7 @@ def test_draw(cli, ending, start):
         ("train t.csv -o ./t.csv", "would replace"),
         ("train t.csv -o nowhere/model", "no folder"),
         ("predict t.csv t.csv", "not a nearkin model file"),
-        ("search t.csv", "either --k or --radius"),
+        ("search t.csv", "give --k, --radius or both"),
         ("search t.csv --radius -1", "must not be negative"),
         ("cluster t.csv --k 99", "only 6 rows"),
         ("draw --points 1,2,3 -o a.png", "--points takes X,Y"),

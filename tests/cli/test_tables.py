@@ -229,7 +229,7 @@ def test_a_thousand_shops_decide_the_target(cli, rng):
 
 def test_memory_does_not_grow_with_the_categories(rng):
     peaks = []
-    for count in (40, 40, 4000):
+    for count in (40, 4000) * 2:  # the first two may compile
         X = pd.DataFrame({"shop": rng.integers(count, size=20_000), "x": rng.random(20_000)})
         model = nearkin.AutoKNNRegressor(
             3, scale="zscore", metric="euclidean", categorical=["shop"]
@@ -238,7 +238,7 @@ def test_memory_does_not_grow_with_the_categories(rng):
         model.fit(X, X["x"])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 1.5 * peaks[1]
+    assert peaks[3] < 1.5 * peaks[2]
 
 
 @pytest.mark.parametrize(("count", "least"), [(32, 8), (2048, 4), (5000, 2)])

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import sklearn.cluster
+import sklearn.impute
 import sklearn.manifold
 import sklearn.neighbors
 
@@ -21,8 +22,12 @@ EXCUSED = {
 
 def pytest_configure():
     # Not on import: collecting doctests imports this file, and our own tests need the real classes.
-    for name in set(nearkin.__all__) & set(sklearn.neighbors.__all__):
-        setattr(sklearn.neighbors, name, getattr(nearkin, name))
+    ours = {name: getattr(nearkin, name) for name in nearkin.__all__}
+    for module in (sklearn.neighbors, sklearn.impute):
+        for name in set(ours) & set(module.__all__):
+            setattr(module, name, ours[name])
+    sklearn.neighbors._base.sort_graph_by_row_values = ours["sort_graph_by_row_values"]
+    ours["LocalOutlierFactor"]._fit_X = property(base.rows_of)  # which one test reads
     for mixin in ("KNeighborsMixin", "RadiusNeighborsMixin"):
         setattr(sklearn.neighbors._base, mixin, getattr(base, mixin))
 

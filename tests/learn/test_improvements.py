@@ -140,3 +140,16 @@ def test_learned_weights_on_sparse_rows(rng):
 def test_the_selector_drops_noise(noisy_wine):
     support = nearkin.NeighborsFeatureSelector().fit(*noisy_wine).get_support()
     assert support[13:].sum() <= 1 < support[:13].sum()
+
+
+def test_code_that_checks_for_scikit_learns_class_accepts_ours(rng):
+    from sklearn import neighbors
+
+    sampler = pytest.importorskip("imblearn.under_sampling").CondensedNearestNeighbour
+    X = rng.random((120, 2))
+    y = (X[:, 0] > 0.7).astype(int)
+    kept = [
+        sampler(n_neighbors=module.KNeighborsClassifier(1), random_state=0).fit_resample(X, y)[0]
+        for module in (neighbors, nearkin)
+    ]
+    np.testing.assert_array_equal(*kept)

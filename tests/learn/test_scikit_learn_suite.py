@@ -4,7 +4,7 @@ import sklearn.neighbors
 
 from tests.processes import passes_with_plugin
 
-MODULES = ["test_neighbors", "test_graph", "test_neighbors_pipeline"]
+MODULES = ["test_neighbors", "test_graph", "test_neighbors_pipeline", "test_lof"]
 
 
 def test_the_oracle_in_this_process_is_scikit_learns_own():
@@ -14,4 +14,5 @@ def test_the_oracle_in_this_process_is_scikit_learns_own():
 
 def test_scikit_learns_tests_pass_with_our_classes():
     modules = [f"sklearn.neighbors.tests.{name}" for name in MODULES]
+    modules += ["sklearn.impute.tests.test_knn", "sklearn.impute.tests.test_common"]
     assert passes_with_plugin("tests.learn.swap_plugin", *modules) > 300

@@ -35,7 +35,6 @@ def cycles_per_query(index, Q, k):
         (lambda: Index(X).query(np.array([[np.inf, 0]])), "Q contains infinity at row 0, column 0"),
         (lambda: KDTree(X).query(np.array([[0, np.nan]])), "Q contains NaN at row 0, column 1"),
         (lambda: Index(csr_array([[0, 0], [0, np.inf]])), "X contains infinity at row 1, column 1"),
-        (lambda: Index(np.empty((0, 2))), "X has no rows"),
         (lambda: Index(np.empty((2, 0))), "X has no columns"),
         (lambda: Index([1, 2]), "X must be a 2D array"),
         (lambda: Index([[1, 2], [3]]), "same number of columns"),

@@ -36,7 +36,7 @@ def test_the_steps_of_a_search():
         ("descend", 5), ("descend", 1), ("descend", 3), ("improve", 3), ("backtrack", 1),
         ("improve", 1), ("descend", 0), ("improve", 0), ("backtrack", 5), ("prune", 5),
     ]  # fmt: skip
-    assert found.steps[-1][2:] == (0, 5, 1.5, (0,))
+    assert found.steps[-1][2:6] == (0, 5, 1.5, (0,))
     assert (found.nodes_visited, found.points.tolist()) == (4, [[2, 3]])
 
 

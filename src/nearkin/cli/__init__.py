@@ -12,7 +12,20 @@ from typing import Annotated
 import typer
 
 from nearkin import __version__
-from nearkin.cli import ask, cluster, draw, evaluate, predict, printing, search, train, warmup
+from nearkin.cli import (
+    ask,
+    cluster,
+    draw,
+    duplicates,
+    evaluate,
+    fill,
+    outliers,
+    predict,
+    printing,
+    search,
+    train,
+    warmup,
+)
 from nearkin.columns.notes import TableError
 from nearkin.workflows.wording import advised
 
@@ -22,7 +35,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _module in (evaluate, train, predict, ask, search, cluster, draw, warmup):
+for _module in (
+    evaluate,
+    train,
+    predict,
+    ask,
+    search,
+    duplicates,
+    outliers,
+    fill,
+    cluster,
+    draw,
+    warmup,
+):
     app.command(_module.__name__.rpartition(".")[2], epilog=f"\b\nExample:\n  {_module.EXAMPLE}")(
         _module.run
     )
@@ -40,7 +65,7 @@ def _top(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Exact nearest neighbours for tables: predict, search and cluster."""
+    """Exact nearest neighbours for tables: predict, search, clean and cluster."""
 
 
 def _prepare_to_stop() -> None:

@@ -37,10 +37,10 @@ def _prompt(question: Any, decimal: str | None) -> Any:
 def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False) -> None:
     """Ask for each value, then predict and show the neighbours. An empty line means unknown."""
     with printing.progress(f"Loading {model}"):
-        from nearkin.files.models import load
+        from nearkin.files.models import load_predictor
         from nearkin.workflows.asking import Question, answer
 
-        fitted = load(model)
+        fitted = load_predictor(model)
     result = answer(
         fitted,
         [_prompt(Question(fitted, index), decimal) for index in range(fitted.n_features_in_)],

@@ -1,5 +1,4 @@
-import sys
-from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -16,7 +15,8 @@ from nearkin.cli.options import (
     TableArgument,
     with_groups,
 )
-from nearkin.workflows.wording import cluster_tables
+from nearkin.columns.notes import counted
+from nearkin.workflows.wording import cluster_tables, cluster_traits, structure_words
 
 EXAMPLE = "nearkin cluster examples/penguins.csv --k 3 -o groups.csv"
 
@@ -31,9 +31,14 @@ def _show(summary: dict[str, Any]) -> None:
             "Each method's choice: "
             + ", ".join(f"{name} {k}" for name, k in summary["picks"].items())
         )
-    count = f"{summary['k']} cluster{'s' * (summary['k'] > 1)}"
+    count = counted(summary["k"], "cluster")
     printing.say(f"{count} (scale {summary['scale']}), as means and commonest values:")
     printing.show_table(centres)
+    for title, traits in cluster_traits(summary).items():
+        printing.say(f"{title}:")
+        for trait in traits:
+            printing.say(f"  {trait}")
+    printing.say(structure_words(summary))
 
 
 @with_groups
@@ -48,6 +53,13 @@ def run(
         ),
     ] = None,
     scale: Annotated[Scale, Option(help="How to put the columns on one scale.")] = "zscore",
+    describe: Annotated[
+        list[str] | None,
+        Option(metavar="A,B,...", help="Profile these columns, without clustering on them."),
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="MODEL", help="Save the clusters, for predict to add new rows.")
+    ] = None,
     output: RowsOutput = None,
     seed: Seed = 0,
     report: Report = None,
@@ -59,19 +71,20 @@ def run(
     only the summary is printed.
     """
     with printing.progress(f"Reading {table}") as show:
-        from nearkin.files.writing import check_table_output, write_table
+        from nearkin.files import models
+        from nearkin.files.safe_output import check_output
+        from nearkin.files.writing import check_table_output
         from nearkin.workflows import clustering, reports
 
         check_table_output(output, [table])
         reports.check_report(report, [table, output])
-        result = clustering.cluster(table, reading.options(), roles.options(), k, scale, seed, show)
-        summary = result.summary()
+        if save:
+            check_output(save, [table, output, report])
+        options = clustering.ClusterOptions(k, scale, describe or [], seed)
+        clusters = clustering.cluster(table, reading.options(), roles.options(), options, show)
+        if save:
+            models.save(clusters.model, save)
         if report:
             show("Drawing the report")
-            reports.write_clustering(report, result, summary)
-    printing.notice(*result.notices)
-    if output or not as_json:
-        write_table(output, *result.rows())
-    has_rows = str(output) == "-" or (output is None and not as_json)
-    with redirect_stdout(sys.stderr if has_rows else sys.stdout):
-        (printing.show_json if as_json else _show)(summary)
+            reports.write_clustering(report, clusters)
+    printing.show_result(clusters.result, output, as_json, _show)

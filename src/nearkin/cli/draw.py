@@ -41,14 +41,11 @@ def run(
         from nearkin.workflows import drawing
 
         check_output(output, [table])
-        given = (
-            drawing.typed_points(points, "--points")
-            if points is not None
-            else drawing.table_points(table, reading.options(), columns)
-        )
+        given, numbers, notices = drawing.given_points(table, points, reading.options(), columns)
         tree, found = drawing.draw(given, query, k, axis, output)
+    printing.notice(*notices)
     if as_json:
-        printing.show_json(drawing.summary(tree, found))
+        printing.show_json(drawing.summary(tree, found, numbers))
         return
-    for line in drawing.narrate(tree, found):
+    for line in drawing.narrate(tree, found, numbers):
         printing.say(line)

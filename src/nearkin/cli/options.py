@@ -28,7 +28,7 @@ TableArgument = Annotated[
     ),
 ]
 ModelArgument = Annotated[
-    Path, Argument(metavar="MODEL", help="A file that `nearkin train` wrote.")
+    Path, Argument(metavar="MODEL", help="A file from `nearkin train` or `nearkin cluster --save`.")
 ]
 JsonFlag = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 RowsOutput = Annotated[
@@ -119,7 +119,7 @@ class Reading:
         str | None, Option(metavar="NAME", help="A workbook's sheet, or an array of an .npz file.")
     ] = None
 
-    def options(self) -> "ReadOptions":
+    def options(self) -> ReadOptions:
         from nearkin.files.options import ReadOptions
 
         sep = _SEPARATOR_NAMES.get(self.sep or "", self.sep)
@@ -133,6 +133,9 @@ class Reading:
 
 @dataclass
 class Roles:
+    columns: Annotated[
+        list[str] | None, Option(metavar="A,B,...", help="Use only these columns.")
+    ] = None
     ignore: Annotated[
         list[str] | None,
         Option(metavar="COL", help="Leave a column out. Repeat it, or use commas."),
@@ -147,11 +150,15 @@ class Roles:
         list[str] | None, Option(metavar="COL", help="Use a column that looks like an id.")
     ] = None
 
-    def options(self) -> "RoleOptions":
+    def options(self) -> RoleOptions:
         from nearkin.workflows.roles import RoleOptions
 
         return RoleOptions(
-            self.ignore or [], self.categorical or [], self.text or [], self.keep or []
+            self.ignore or [],
+            self.categorical or [],
+            self.text or [],
+            self.keep or [],
+            columns=self.columns or [],
         )
 
 
@@ -219,7 +226,7 @@ class Learning:
     ] = None
     seed: Seed = 0
 
-    def target_options(self) -> "TargetOptions":
+    def target_options(self) -> TargetOptions:
         from nearkin.workflows.datasets import TargetOptions
 
         pairs = (
@@ -231,7 +238,7 @@ class Learning:
             raise ValueError(f"--labels takes pairs such as 1=dislike,2=like, not {self.labels!r}")
         return TargetOptions(self.target, self.task, {pair[0]: pair[1] for pair in pairs})
 
-    def model_options(self) -> "ModelOptions":
+    def model_options(self) -> ModelOptions:
         from nearkin.learn.auto.base import METRICS
         from nearkin.workflows.evaluation import ModelOptions
 
@@ -248,7 +255,7 @@ class Learning:
             self.seed,
         )
 
-    def as_task(self, table: Path, roles: Roles, reading: Reading) -> "Task":
+    def as_task(self, table: Path, roles: Roles, reading: Reading) -> Task:
         from nearkin.workflows.splits import SplitOptions
         from nearkin.workflows.training import Task
 

@@ -46,17 +46,17 @@ def run(
         bool, Option("--with-self", help="Let a training row be its own neighbour.")
     ] = False,
 ) -> None:
-    """Add a prediction to each row. Columns match by name, or without a header by position."""
+    """Add a prediction, or a cluster, to each row. Columns match by name or else by position."""
     with printing.progress(
         f"Loading {model}", not printing.prints_rows_to_terminal(output)
     ) as show:
         from nearkin.files.models import load
         from nearkin.files.writing import check_table_output, write_table
-        from nearkin.workflows.prediction import Predictions, PredictOptions
+        from nearkin.workflows.prediction import PredictOptions, answers_for
 
         check_table_output(output, [model, table])
         options = PredictOptions(proba, explain, threshold, interval, with_self)
-        answers = Predictions(load(model), table, reading.options(), options)
+        answers = answers_for(load(model), table, reading.options(), options)
         write_table(
             output,
             answers.names,

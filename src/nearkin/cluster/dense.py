@@ -1,13 +1,12 @@
 """Dense rows, as k-means works on them."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.cluster.rounds import Round, check_range, plain_seeds
-from nearkin.forks import cached_property
 from nearkin.kernels.distance.layout import BATCH, as_queries, as_rows
 from nearkin.kernels.kmeans import seeding
 from nearkin.kernels.kmeans.hamerly import new_scratch
@@ -173,7 +172,7 @@ class DenseRows:
         write_totals(sums)
         return _totals(sums)
 
-    def run(self, centres: Array, weights: Array) -> "DenseRun":
+    def run(self, centres: Array, weights: Array) -> DenseRun:
         return DenseRun(self, centres, weights)
 
     def seeds(self, weights: Array, first: int, shares: Array) -> Array:

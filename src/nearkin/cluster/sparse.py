@@ -74,7 +74,7 @@ class SparseRows:
         members = csr_array((weights, (labels, np.arange(self.count))), shape=(count, self.count))
         return (members @ self.rows).toarray(), members.sum(axis=1)
 
-    def run(self, centres: Array, weights: Array) -> "SparseRun":
+    def run(self, centres: Array, weights: Array) -> SparseRun:
         return SparseRun(self, weights)
 
     def squares_to(self, rows: Array) -> Array:

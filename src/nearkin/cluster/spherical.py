@@ -41,7 +41,7 @@ class Weighted(NamedTuple):
     undirected: float | None  # the weight of the zero rows; None unless spherical
 
     @classmethod
-    def of(cls, rows: Matrix, weights: Array, is_spherical: bool) -> "Weighted":
+    def of(cls, rows: Matrix, weights: Array, is_spherical: bool) -> Weighted:
         if not is_spherical:
             return cls(rows, weights, None)
         is_used = has_direction(rows)

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from functools import cached_property
 
 from nearkin.arrays import Array
 from nearkin.columns.cells import MISSING, Distinct
 from nearkin.columns.notes import Note, listed
 from nearkin.columns.table import name_key
-from nearkin.forks import cached_property
 
 _TRUTHS = {"true": "1", "false": "0"}
 _MIN_WORD_LENGTH = 4  # shorter texts may be codes, in which case matters

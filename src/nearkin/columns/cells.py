@@ -40,7 +40,7 @@ class Distinct(NamedTuple):
     codes: Array  # each row's text
 
     @classmethod
-    def of(cls, column: Any) -> "Distinct":
+    def of(cls, column: Any) -> Distinct:
         coded = pc.utf8_trim_whitespace(as_text(column)).dictionary_encode()
         codes = coded.indices.to_numpy()
         return cls(coded.dictionary, np.bincount(codes, minlength=len(coded.dictionary)), codes)

@@ -29,7 +29,7 @@ def _from_objects(values: Any) -> Any:
         known = [int(value) if isinstance(value, bool | np.bool_) else value for value in known]
     try:
         return pa.array(known)
-    except (pa.ArrowException, OverflowError, TypeError):  # values of several types
+    except pa.ArrowException, OverflowError, TypeError:  # values of several types
         return pa.array([None if value is None else str(value) for value in known])
 
 
@@ -56,7 +56,7 @@ def _from_series(series: Any) -> Any:
         return _from_array(series.to_numpy())
     try:
         cells = series.to_arrow()
-    except (pa.ArrowException, TypeError, OverflowError):
+    except pa.ArrowException, TypeError, OverflowError:
         return _from_objects(series.to_list())
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 

@@ -192,7 +192,7 @@ class Columns(list[Array]):
         super().__init__(values)
         self.meanings, self.names = meanings, names
 
-    def take(self, rows: Any) -> "Columns":
+    def take(self, rows: Any) -> Columns:
         return Columns((column[rows] for column in self), self.meanings, self.names)
 
 

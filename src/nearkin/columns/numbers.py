@@ -63,7 +63,7 @@ class Survey(NamedTuple):
     fits: dict[str, Array]  # for each decimal mark, the texts that are numbers with it
 
     @classmethod
-    def of(cls, distinct: Distinct) -> "Survey":
+    def of(cls, distinct: Distinct) -> Survey:
         bare, has_value = distinct.texts, distinct.has_value()
         for pattern, replacement in _BARING:
             bare = pc.replace_substring_regex(bare, pattern, replacement)
@@ -107,7 +107,7 @@ class NumberReader:
         self.survey = cache(lambda column: Survey.of(self.distinct(column)))
         self.table_mark = cache(self._table_mark)
 
-    def moved_to(self, table: Table) -> "NumberReader":
+    def moved_to(self, table: Table) -> NumberReader:
         """A reader for the file's next piece, which keeps what this one has learned."""
         reader = NumberReader(table, self._insisted, self._usual)
         reader.decimal = self.table_mark()

@@ -3,6 +3,7 @@
 import unicodedata
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import pyarrow as pa
 from nearkin.arrays import Array
 from nearkin.columns.notes import Note, Remedy, TableError
 from nearkin.columns.typed import as_cells
-from nearkin.forks import cached_property
 
 MAX_COLUMNS = 20_000
 IN_MEMORY = "X"  # the source of an array or a data frame
@@ -67,7 +67,7 @@ class Table:
         """The Arrow type that the column came in."""
         return getattr((self.originals or self.columns)[column], "type", pa.null())
 
-    def take(self, rows: Any) -> "Table":
+    def take(self, rows: Any) -> Table:
         columns = [column.take(rows) for column in self.columns]
         originals = self.originals and [column.take(rows) for column in self.originals]
         return replace(self, columns=columns, lines=self.lines[rows], originals=originals)

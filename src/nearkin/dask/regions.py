@@ -15,8 +15,8 @@ _SAMPLE_ROWS = 2000  # per region
 class _Plane(NamedTuple):
     axis: int
     value: float
-    below: "_Plane | None"
-    above: "_Plane | None"
+    below: _Plane | None
+    above: _Plane | None
 
 
 def _sample(piece: Piece, step: int) -> Array:

@@ -16,7 +16,7 @@ class Routed(NamedTuple):
     rows: Array
     radii: Array | None = None
 
-    def take(self, chosen: Array) -> "Routed":
+    def take(self, chosen: Array) -> Routed:
         radii = None if self.radii is None else self.radii[chosen]
         return Routed(self.ids[chosen], self.rows.take(chosen, axis=0), radii)
 

@@ -29,7 +29,7 @@ class Piece(NamedTuple):
     numbers: Array
     targets: Array
 
-    def take(self, chosen: Array) -> "Piece":
+    def take(self, chosen: Array) -> Piece:
         return Piece(*(part.take(chosen, axis=0) for part in self))
 
 

@@ -130,7 +130,7 @@ class ShardedIndex:
         blocks = self._lazy_blocks(Q)
         search = self._search(blocks, k + (Q is None), outputs)
         firsts = self.firsts if Q is None else [None] * len(blocks.parts)
-        return list(map(search.lazily, blocks.parts, firsts)), blocks
+        return list(map(search.lazily, blocks.parts, firsts, strict=False)), blocks
 
     def within(self, Q: Any, radius: Any, sort_results: bool) -> tuple[list[Any], Blocks]:
         """For each block of queries, delayed ``Neighborhoods`` and their rows' targets."""

@@ -31,7 +31,7 @@ class _ForeignType(pa.ExtensionType):
         return self._description
 
     @classmethod
-    def __arrow_ext_deserialize__(cls, storage: Any, description: bytes) -> "_ForeignType":
+    def __arrow_ext_deserialize__(cls, storage: Any, description: bytes) -> _ForeignType:
         return cls(storage, "nearkin.foreign", description)
 
 

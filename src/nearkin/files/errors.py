@@ -10,7 +10,7 @@ from nearkin.columns.table import MAX_COLUMNS
 def blaming_damage(source: str, kind: str) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, GeneratorExit, MemoryError):
+    except KeyboardInterrupt, GeneratorExit, MemoryError:
         raise
     except BaseException as error:  # the libraries raise many kinds, Rust's panics among them
         raise ValueError(

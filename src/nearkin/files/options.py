@@ -17,7 +17,7 @@ class ReadOptions:
     expected_names: list[str] = field(default_factory=list)  # a row that has these is the header
     expected_widths: tuple[int, ...] = ()  # of a file that is matched to another
 
-    def expecting(self, layout: TableLayout) -> "ReadOptions":
+    def expecting(self, layout: TableLayout) -> ReadOptions:
         """For a file that will be matched to an earlier table."""
         names = layout.names if layout.has_names else []
         return replace(self, expected_names=names, expected_widths=layout.widths)

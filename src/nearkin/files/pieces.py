@@ -23,7 +23,7 @@ class Passed(NamedTuple):
     values: Any
     has_types: bool  # False if the file was text, whose cells are as the user typed them
 
-    def take(self, rows: Any) -> "Passed":
+    def take(self, rows: Any) -> Passed:
         taken = self.values[rows] if isinstance(rows, slice) else self.values.take(rows)
         return Passed(taken, self.has_types)
 

@@ -47,7 +47,7 @@ def _numbers_in(texts: list[str], may_have_exponents: bool) -> list[str]:
 
     numbers = {text: _Number(text) for text in set(texts) if is_kept(text)}
     are_codes = len(set(map(float, numbers))) < len(numbers)  # such as 1.1 and 1.10
-    return texts if are_codes else list(map(numbers.get, texts, texts))
+    return texts if are_codes else list(map(numbers.get, texts, texts, strict=False))
 
 
 def _is_storable(value: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn import neighbors
 from sklearn.base import MultiOutputMixin
 
 from nearkin.arrays import Array
@@ -63,6 +64,12 @@ class NeighborsBase(MultiOutputMixin, Estimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = SEARCH_CONSTRAINTS
 
     n_features_in_: int
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Let ``isinstance`` take a drop-in for its original, as some packages demand."""
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("nearkin.") and cls.__name__ in neighbors.__all__:
+            getattr(neighbors, cls.__name__).register(cls)
 
     def _set_search(
         self,

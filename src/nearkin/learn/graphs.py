@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_non_negative
 
 from nearkin.arrays import Array
 from nearkin.search.checks import as_radii
-from nearkin.search.collectors import Neighborhoods
+from nearkin.search.collectors import Neighborhoods, sort_each
 
 
 def check_mode(mode: str) -> None:
@@ -37,6 +37,50 @@ def check_graph_format(graph: Any) -> None:
         )
 
 
+def _is_sorted(distances: Array, owners: Array) -> bool:
+    return not ((np.diff(distances) < 0) & (np.diff(owners) == 0)).any()
+
+
+def _warn_unsorted(stacklevel: int) -> None:
+    warnings.warn(
+        "Precomputed sparse input was not sorted by row values. Use the function "
+        "nearkin.sort_graph_by_row_values to sort the input by row values, with "
+        "warn_when_not_sorted=False to remove this warning.",
+        EfficiencyWarning,
+        stacklevel=stacklevel,
+    )
+
+
+def sort_graph_by_row_values(
+    graph: Any, copy: bool = False, warn_when_not_sorted: bool = True
+) -> Any:
+    """Put each row of a sparse graph in order of distance, in place unless ``copy``.
+
+    A drop-in for ``sklearn.neighbors.sort_graph_by_row_values``. Only a CSR graph can be sorted in
+    place. Equal distances keep their order.
+    """
+    if not issparse(graph):
+        raise TypeError(f"graph must be a sparse matrix, not {type(graph).__name__}")
+    check_graph_format(graph)
+    if graph.format != "csr" and not copy:
+        raise ValueError("graph is not in CSR format. Use copy=True to allow the conversion")
+    rows = graph.tocsr()
+    offsets = rows.indptr.astype(np.int64)
+    if rows is graph and _is_sorted(
+        rows.data, np.repeat(np.arange(rows.shape[0]), np.diff(offsets))
+    ):
+        return graph
+    if warn_when_not_sorted:
+        _warn_unsorted(stacklevel=3)
+    rows = rows.copy() if copy and rows is graph else rows
+    distances = np.nan_to_num(rows.data.astype(float), nan=np.inf, posinf=np.inf)
+    places = np.arange(rows.nnz)
+    sort_each(Neighborhoods(distances, places, offsets), False, None)
+    rows.data[:], rows.indices[:] = rows.data[places], rows.indices[places]
+    rows.has_sorted_indices = rows.has_canonical_format = False
+    return rows
+
+
 class GraphSearch:
     """Answers from precomputed distances in which only the stored entries are neighbours."""
 
@@ -51,14 +95,8 @@ class GraphSearch:
             rows = np.tile(np.arange(graph.shape[1]), self.count)
         owners = np.repeat(np.arange(self.count), counts)
         self._fewest, self._is_own = counts.min(), is_own
-        if issparse(graph) and ((np.diff(distances) < 0) & (np.diff(owners) == 0)).any():
-            warnings.warn(
-                "Precomputed sparse input was not sorted by row values. Use the function "
-                "sklearn.neighbors.sort_graph_by_row_values to sort the input by row values, with "
-                "warn_when_not_sorted=False to remove this warning.",
-                EfficiencyWarning,
-                stacklevel=4,
-            )
+        if issparse(graph) and not _is_sorted(distances, owners):
+            _warn_unsorted(stacklevel=5)
         order = np.lexsort((rows, distances, owners))
         if is_own:
             order = order[rows[order] != owners[order]]

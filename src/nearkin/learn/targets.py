@@ -31,7 +31,7 @@ class Labels:
         self._size = len(column)
 
     @classmethod
-    def from_counts(cls, labels: Array, counts: Array) -> "Labels":
+    def from_counts(cls, labels: Array, counts: Array) -> Labels:
         """The classes and their sizes, without any rows. A label may come more than once."""
         summary = cls(labels)
         summary.counts, summary._size = np.bincount(summary.codes, counts).astype(np.int64), 0

@@ -63,7 +63,16 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         return self
 
 
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KNeighborsMixin):
+class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the rows of ``X``."""
+        self._check_parameters()
+        self._fit_rows(self._validated(X, reset=True))
+        self._n_features_out = self.n_samples_fit_
+        return self
+
+
+class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
     """Turn rows into a sparse graph of their neighbours, for estimators with a precomputed metric.
 
     A drop-in for ``sklearn.neighbors.KNeighborsTransformer``. As there, ``mode="distance"`` finds
@@ -100,16 +109,48 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
         self.mode, self.n_neighbors = mode, n_neighbors
         self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows of ``X``."""
-        self._check_parameters()
-        self._fit_rows(self._validated(X, reset=True))
-        self._n_features_out = self.n_samples_fit_
-        return self
-
     def transform(self, X: Any) -> Any:
         """The graph from the rows of ``X`` to the fitted rows."""
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
+    """Turn rows into a sparse graph of the fitted rows within ``radius``, nearest first.
+
+    A drop-in for ``sklearn.neighbors.RadiusNeighborsTransformer``. The other parameters are those
+    of ``NearestNeighbors``.
+
+    Examples
+    --------
+    >>> from nearkin import RadiusNeighborsTransformer
+    >>> RadiusNeighborsTransformer(radius=2).fit([[0], [3], [4]]).transform([[5]]).toarray()
+    array([[0., 2., 1.]])
+    """
+
+    _parameter_constraints: ClassVar = {
+        **SEARCH_CONSTRAINTS,
+        **RADIUS_CONSTRAINT,
+        "mode": [StrOptions({"distance", "connectivity"})],
+    }
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.mode, self.radius = mode, radius
+        self._set_search(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+
+    def transform(self, X: Any) -> Any:
+        """The graph from the rows of ``X`` to the fitted rows."""
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
 
 def _searcher(

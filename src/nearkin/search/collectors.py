@@ -37,7 +37,7 @@ class Neighborhoods(NamedTuple):
     offsets: Array
 
     @classmethod
-    def of_nearest(cls, distances: Array, rows: Array) -> "Neighborhoods":
+    def of_nearest(cls, distances: Array, rows: Array) -> Neighborhoods:
         """From arrays of shape (queries, k)."""
         return cls(distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
 

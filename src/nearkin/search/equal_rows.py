@@ -8,15 +8,21 @@ _SAMPLED_ROWS = 256
 _MIN_SAMPLED_COPIES = 16
 
 
+def scrambled(bits: Array) -> Array:
+    """Mix each uint64 in place. Saved indexes of records depend on exactly how."""
+    bits ^= bits >> 29
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits ^= bits >> 32
+    return bits
+
+
 def row_hashes(points: Matrix) -> Array:
     """A number for each row that only its values decide, and that other rows seldom share."""
     factors = (
         np.random.default_rng(0).integers(2**63, size=points.shape[1], dtype=np.uint64) * 2 + 1
     )
-    bits = np.add(points.data if is_sparse(points) else points, 0.0, dtype=float).view(np.uint64)
-    bits ^= bits >> 29
-    bits *= np.uint64(0x9E3779B97F4A7C15)
-    bits ^= bits >> 32
+    values = np.add(points.data if is_sparse(points) else points, 0.0, dtype=float)
+    bits = scrambled(values.view(np.uint64))
     if is_sparse(points):
         bits = type(points)((bits, points.indices, points.indptr), points.shape)
     return bits @ factors

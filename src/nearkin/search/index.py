@@ -143,7 +143,7 @@ class Index:
         """What holds the rows now, for drawing or measuring it. This is not a stable interface."""
         return [segment.choice.engine for segment in self._state.segments]
 
-    def with_n_jobs(self, n_jobs: int | None) -> "Index":
+    def with_n_jobs(self, n_jobs: int | None) -> Index:
         """A view for querying today's rows on another number of threads."""
         view = object.__new__(Index)
         settings = replace(self._state.settings, n_jobs=check_n_jobs(n_jobs))
@@ -354,7 +354,7 @@ class Index:
         with self._changing():
             self._state = self._state.without(np.unique(numbers).astype(np.int64))
 
-    def prepare(self, filter: str | None = None) -> "Index":
+    def prepare(self, filter: str | None = None) -> Index:
         """Do now the preparation that would otherwise wait until queries justify it.
 
         Parameters
@@ -451,4 +451,6 @@ class Index:
 def split(values: Array | list[Any], offsets: Array) -> Array:
     """An object array of the pieces between consecutive offsets."""
     ends = offsets.tolist()
-    return np.fromiter(map(values.__getitem__, map(slice, ends, ends[1:])), object, len(ends) - 1)
+    return np.fromiter(
+        map(values.__getitem__, map(slice, ends, ends[1:], strict=False)), object, len(ends) - 1
+    )

@@ -91,7 +91,7 @@ class Recipe(NamedTuple):
     was_spmatrix: bool = False
 
     @classmethod
-    def of(cls, given: Any, metric: Any, params: dict[str, Any], resolved: Metric) -> "Recipe":
+    def of(cls, given: Any, metric: Any, params: dict[str, Any], resolved: Metric) -> Recipe:
         if resolved.function is not None:
             return cls(None, dict.fromkeys(resolved.keywords), *given_kind(given))
         if resolved.name == "mahalanobis":  # another processor might invert V to other digits

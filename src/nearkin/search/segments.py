@@ -116,7 +116,7 @@ class Segment:
         engine, kept = self.choice.engine, self.live_rows()
         return (engine.take(kept) if self.removed else engine.rows()), self.numbers_of(kept)
 
-    def without(self, rows: Array) -> "Segment":
+    def without(self, rows: Array) -> Segment:
         """This segment with some of its engine's live rows marked as removed."""
         marks, last = self.removed_at, self.last_marked
         if not self.removed:
@@ -127,7 +127,7 @@ class Segment:
         marks[rows] = removed = self.removed + len(rows)
         return replace(self, removed_at=marks, removed=removed, last_marked=last)
 
-    def detached(self) -> "Segment":
+    def detached(self) -> Segment:
         """This segment with marks of its own."""
         marks = np.where(self.removed_at <= self.removed, self.removed_at, _NEVER)
         return replace(self, removed_at=marks, last_marked=[])
@@ -180,7 +180,7 @@ class State:
     def contents(self) -> tuple[Matrix, Array]:
         return joined([segment.contents() for segment in self.segments])
 
-    def with_rows(self, rows: Matrix, is_own: bool = False) -> "State":
+    def with_rows(self, rows: Matrix, is_own: bool = False) -> State:
         count, kept = rows.shape[0], list(self.segments)
         if not count:
             return self
@@ -196,7 +196,7 @@ class State:
             kept.append(new_segment(self.settings, rows, numbers, is_own))
         return State(self.settings, tuple(kept), numbers.stop, self.live + count)
 
-    def without(self, numbers: Array) -> "State":
+    def without(self, numbers: Array) -> State:
         """Remove rows, given by distinct numbers."""
         found = [segment.find(numbers) for segment in self.segments]
         is_known = np.any([np.zeros(len(numbers), bool), *(rows >= 0 for rows in found)], axis=0)
@@ -217,12 +217,12 @@ class State:
                 kept.append(new_segment(self.settings, values[stay], known[stay], is_own=True))
         return State(self.settings, tuple(kept), self.next_number, self.live - len(numbers))
 
-    def rebuilt(self, settings: Settings) -> "State":
+    def rebuilt(self, settings: Settings) -> State:
         """The same rows as one segment, under new settings."""
         segments = (new_segment(settings, *self.contents(), is_own=True),) if self.live else ()
         return replace(self, settings=settings, segments=segments)
 
-    def merged(self) -> "State":
+    def merged(self) -> State:
         """The same rows in as few segments as can be."""
         mapped = [segment for segment in self.segments if segment.is_mapped]
         if len(self.segments) - len(mapped) < 2:
@@ -231,6 +231,6 @@ class State:
         rest = joined([segment.contents() for segment in self.segments[len(mapped) :]])
         return replace(self, segments=(*mapped, new_segment(self.settings, *rest, is_own=True)))
 
-    def detached(self) -> "State":
+    def detached(self) -> State:
         """A state that shares no removal marks with this one."""
         return replace(self, segments=tuple(segment.detached() for segment in self.segments))

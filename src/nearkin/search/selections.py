@@ -100,7 +100,8 @@ def _measuring(metric: Metric, stored: Matrix, size: int, batch: QueryBatch) -> 
     if is_sparse(stored):
         return size * count * costs.SPARSE_PAIR.at(stored.nnz / stored.shape[0])
     pair = costs.unfiltered_pair(metric.definition, stored)
-    return size * max(row_bytes * costs.READING, count * pair)
+    keeping = count * batch.k * costs.NEIGHBOR.at(stored.shape[1])
+    return size * max(row_bytes * costs.READING, count * pair) + 2 * keeping
 
 
 def _passing_over(engine: Engine, batch: QueryBatch, share: float) -> float:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache, partial
 from numbers import Integral
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from nearkin import limits
 from nearkin.kernels.machine.schedule import HAS_WAITED, IS_OVER
@@ -17,8 +17,6 @@ from nearkin.search import costs
 
 # A long task is a generator that yields about every 100 ms, so that it can be stopped.
 Task = Callable[[], Iterator[None] | None]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MAX_THREADS = 1024
 _SHORTEST_NAP, _LONGEST_NAP = 1e-4, 0.02  # seconds
@@ -118,7 +116,7 @@ def follow_schedule(new_worker: Callable[[], Callable[[], int]], threads: int) -
     run([work] * (threads if threads == 1 else min(threads, limits.usable_cores())), threads)
 
 
-def map_threads(
+def map_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> list[Result]:
     if threads == 1:

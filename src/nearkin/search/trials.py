@@ -1,11 +1,11 @@
 """Small experiments on the data, with a few of the queries, for the planner to choose by."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Array, widened
-from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import ROOT, Exclusions
 from nearkin.kernels.scan.layout import SQUARE
 from nearkin.search import collectors

@@ -1,12 +1,12 @@
 """``cKDTree`` and ``KDTree``, with SciPy's arguments, shapes and miss markers."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.forks import cached_property
 from nearkin.search.checks import check_count
 from nearkin.search.collectors import Neighborhoods
 from nearkin.search.index import Index
@@ -15,6 +15,11 @@ from nearkin.spatial.arguments import as_lists, as_points, as_rank, check_eps, r
 from nearkin.spatial.nodes import AnyNode, InnerNode, LeafNode, Node, wrapped_node
 
 _ENTRY = np.dtype([("i", np.intp), ("j", np.intp), ("v", np.float64)], align=True)
+
+
+def _read_only(values: Array) -> Array:
+    values.flags.writeable = False
+    return values
 
 
 class cKDTree:
@@ -32,6 +37,11 @@ class cKDTree:
 
     _default_leafsize = 16
     _one_row: type = int
+    n = property(lambda self: self._shape[0], doc="The number of points.")
+    m = property(lambda self: self._shape[1], doc="Their width.")
+    leafsize = property(lambda self: self._leafsize)
+    boxsize = property(lambda self: self._boxsize)
+    data = property(lambda self: self._data, doc="The points, as read-only float64.")
 
     def __init__(
         self,
@@ -43,7 +53,7 @@ class cKDTree:
         boxsize: Any = None,
     ) -> None:
         # These only tune SciPy's tree. Ours keeps the leaves that suit its vectors.
-        self.leafsize = (
+        self._leafsize = (
             self._default_leafsize if leafsize is None else check_count(leafsize, "leafsize")
         )
         points = as_points(data, "data")
@@ -52,10 +62,9 @@ class cKDTree:
             raise ValueError(
                 "data must be of shape (n, m), where there are n points of dimension m"
             )
-        self.n, self.m = points.shape
-        self.boxsize = None
+        self._shape, self._boxsize = points.shape, None
         if boxsize is not None:
-            self.boxsize = np.nan_to_num(as_periods(boxsize, self.m), posinf=0)
+            self._boxsize = _read_only(np.nan_to_num(as_periods(boxsize, self.m), posinf=0))
         try:
             self._indexes: dict[float, Index] = {2: self._new_index(points, 2)} if self.n else {}
         except ValueError as error:
@@ -74,23 +83,17 @@ class cKDTree:
         return self._indexes[p] if workers in (None, -1) else self._indexes[p].with_n_jobs(workers)
 
     @cached_property
-    def data(self) -> Array:
-        """The points, as read-only float64."""
-        data = (
-            np.array(self._indexes[2].rows()[0], float, order="C")
-            if self.n
-            else np.empty((0, self.m))
-        )
-        data.flags.writeable = False
-        return data
+    def _data(self) -> Array:
+        rows = self._indexes[2].rows()[0] if self.n else np.empty((0, self.m))
+        return _read_only(np.array(rows, float, order="C"))
 
     @property
     def mins(self) -> Array:
-        return self.data.min(axis=0) if self.n else np.zeros(self.m)
+        return _read_only(self.data.min(axis=0) if self.n else np.zeros(self.m))
 
     @property
     def maxes(self) -> Array:
-        return self.data.max(axis=0) if self.n else np.zeros(self.m)
+        return _read_only(self.data.max(axis=0) if self.n else np.zeros(self.m))
 
     @cached_property
     def _root(self) -> Node:
@@ -109,7 +112,8 @@ class cKDTree:
     @property
     def indices(self) -> Array:
         """The points' numbers, leaf by leaf of ``tree``."""
-        return np.concatenate([node.indices for node in self._root.walk() if node.split_dim < 0])
+        leaves = [node.indices for node in self._root.walk() if node.split_dim < 0]
+        return _read_only(np.concatenate(leaves))
 
     def _table(self, x: Any) -> tuple[Array, tuple[int, ...]]:
         points = as_points(x, "x")
@@ -211,7 +215,7 @@ class cKDTree:
             return np.diff(found.offsets).reshape(shape)[()]
         return as_lists(found, self.n).reshape(shape) if shape else found.rows.tolist()
 
-    def _index_of(self, other: "cKDTree", p: float) -> Index | None:
+    def _index_of(self, other: cKDTree, p: float) -> Index | None:
         """The other tree's index, with this tree's box, as SciPy has it."""
         if not isinstance(other, cKDTree):
             raise TypeError(
@@ -224,7 +228,7 @@ class cKDTree:
         return cKDTree(other.data, boxsize=self.boxsize)._index(p)
 
     def query_ball_tree(
-        self, other: "cKDTree", r: float, p: float = 2.0, eps: float = 0
+        self, other: cKDTree, r: float, p: float = 2.0, eps: float = 0
     ) -> list[Any]:
         """For each point here, the list of the other tree's points within ``r``."""
         check_eps(eps)
@@ -245,7 +249,7 @@ class cKDTree:
             return set(zip(*(side.tolist() for side in both), strict=True))
         return np.column_stack(both)
 
-    def _weights(self, other: "cKDTree", weights: Any) -> tuple[Array, Array] | None:
+    def _weights(self, other: cKDTree, weights: Any) -> tuple[Array, Array] | None:
         if weights is not None and not isinstance(weights, tuple):
             if other is not self:
                 raise ValueError(
@@ -263,7 +267,7 @@ class cKDTree:
         return own, others
 
     def count_neighbors(
-        self, other: "cKDTree", r: Any, p: float = 2.0, weights: Any = None, cumulative: bool = True
+        self, other: cKDTree, r: Any, p: float = 2.0, weights: Any = None, cumulative: bool = True
     ) -> Any:
         """The pairs of a point here and one of the other tree's that are within each radius.
 
@@ -285,7 +289,7 @@ class cKDTree:
         return counts if radii.ndim else counts.item()
 
     def sparse_distance_matrix(
-        self, other: "cKDTree", max_distance: float, p: float = 2.0, output_type: str = "dok_matrix"
+        self, other: cKDTree, max_distance: float, p: float = 2.0, output_type: str = "dok_matrix"
     ) -> Any:
         """The distances up to ``max_distance`` from each point here to the other tree's.
 

@@ -1,13 +1,12 @@
 """A binary kd-tree to look at, with SciPy's names. Searches use another, and never build this."""
 
 from collections.abc import Iterator
-from functools import partial, total_ordering
+from functools import cached_property, partial, total_ordering
 from typing import Any
 
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.forks import cached_property
 
 
 class Node:
@@ -43,14 +42,14 @@ class Node:
         return lesser, child(self.indices[~is_less], start=lesser.end_idx)
 
     @property
-    def lesser(self) -> "Node | None":
+    def lesser(self) -> Node | None:
         return self._sides[0]
 
     @property
-    def greater(self) -> "Node | None":
+    def greater(self) -> Node | None:
         return self._sides[1]
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         """This node and all below it, the lesser side first."""
         waiting = [self]
         while waiting:

@@ -35,6 +35,8 @@ class Step(NamedTuple):
     plane_distance: float
     best_distance: float  # of the k-th best so far; infinite until there are k
     best_indices: tuple[int, ...]
+    distance: float | None = None  # of the node's own point, if this step measures it
+    k: int = 1
 
 
 @dataclass(frozen=True)
@@ -182,20 +184,23 @@ class TextbookKDTree:
             offset = float(query[axis] - self.points[node, axis])
             near, far = (self.left[node], self.right[node])[:: 1 if offset < 0 else -1]
 
-            def note(action: str) -> None:
-                steps.append(
-                    Step(action, node, axis, abs(offset), worst(), tuple(row for _, row in best))
-                )
+            candidate = (distance(query, self.points[node]), node)
 
-            note("descend")
+            def note(action: str, is_measured: bool = False) -> None:
+                rows, measured = (
+                    tuple(row for _, row in best),
+                    candidate[0] if is_measured else None,
+                )
+                steps.append(Step(action, node, axis, abs(offset), worst(), rows, measured, k))
+
+            note("descend", is_measured=near == NO_NODE)
             if near != NO_NODE:
                 visit(int(near))
-                note("backtrack")
-            candidate = (distance(query, self.points[node]), node)
+                note("backtrack", is_measured=True)
             if len(best) < k or candidate < best[-1]:
                 insort(best, candidate)
                 del best[k:]
-                note("improve")
+                note("improve", is_measured=True)
             if far == NO_NODE:
                 return
             if abs(offset) <= worst():  # a tie may hide a lower row number
@@ -214,11 +219,15 @@ class TextbookKDTree:
         return int(self.right[node] if is_left else self.left[node])
 
     def describe(self, step: Step) -> str:
+        k = step.k
+        ending = "th" if k % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(k % 10, "th")
         best = "none" if step.best_distance == math.inf else f"{step.best_distance:.4g}"
+        rank = "best" if k == 1 else f"{k}{ending} best"
+        measured = "" if step.distance is None else f"at {step.distance:.4g}, "
         return (
-            f"{step.action:<9} {point_text(self.points[step.node])} row {step.node}: "
+            f"{step.action:<9} {point_text(self.points[step.node])} row {step.node}: {measured}"
             f"{step.plane_distance:.4g} from its {self.axis_name(step.axis)} plane, "
-            f"best so far {best}"
+            f"{rank} so far {best}"
         )
 
 

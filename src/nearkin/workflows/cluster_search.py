@@ -15,16 +15,12 @@ import pyarrow as pa
 from nearkin.arrays import Array
 from nearkin.columns.numbers import NumberReader
 from nearkin.columns.table import Table, typed_table
+from nearkin.columns.vectors import read_vectors, vector_size
 from nearkin.extras import require
 from nearkin.files.pieces import Piece
 from nearkin.search.collectors import Neighborhoods
-from nearkin.workflows.searching import (
-    SearchOptions,
-    as_pairs,
-    complete_numbers,
-    points_of,
-    search_columns,
-)
+from nearkin.workflows import measures
+from nearkin.workflows.searching import SearchOptions, as_pairs
 
 _SAMPLED_PARTS, _SAMPLED_ROWS = 4, 5000  # from each, for choosing the columns
 
@@ -51,10 +47,27 @@ def _read(path: Path) -> tuple[Any, Table]:
     return frame, _as_table(str(path), list(frame.columns), sample.compute())
 
 
+def _values(reader: NumberReader, position: int) -> Array:
+    """A column as (rows, 1) numbers or, if it holds vectors, as their numbers."""
+    size = reader.plain(position) is None and vector_size(reader.table.columns[position])
+    return read_vectors(reader.table, position, size) if size else reader.read(position)[:, None]
+
+
 def _part_points(
     source: str, names: list[str], positions: list[int], options: SearchOptions, part: Any
 ) -> Array:
-    return points_of(NumberReader(_as_table(source, names, part), None), positions, options)
+    reader = NumberReader(table := _as_table(source, names, part), None)
+    columns = [_values(reader, position) for position in positions]
+    for position, values in zip(positions, columns, strict=True):
+        if options.metric != "nan_euclidean" and (is_blank := np.isnan(values).any(axis=1)).any():
+            raise ValueError(
+                f"{table.where(int(is_blank.argmax()), position)}: the value is missing; "
+                "fill it in, or choose other --columns"
+            )
+    if not options.latlon:
+        return np.hstack(columns)
+    measures.check_degrees(table, positions, [values[:, 0] for values in columns])
+    return np.radians(np.hstack(columns))
 
 
 def _points(frame: Any, table: Table, positions: list[int], options: SearchOptions) -> Any:
@@ -69,7 +82,7 @@ def _points(frame: Any, table: Table, positions: list[int], options: SearchOptio
         )(part)
         for number, part in enumerate(parts, 1)
     ]
-    width = complete_numbers(NumberReader(table), positions, None).shape[1]
+    width = sum(_values(NumberReader(table), position).shape[1] for position in positions)
     return joined(points, (np.nan,) * len(parts), (width,), float).compute_chunk_sizes()
 
 
@@ -109,16 +122,23 @@ def _pieces(
     from nearkin.dask.sharded import ShardedIndex
 
     frame, table = _read(base)
-    id_name = table.name(table.find(options.id)) if options.id else None
-    positions, notices = search_columns(NumberReader(table, None), options)
-    notice(*notices)
+    own = options.for_base()
+    id_name = table.name(table.find(own.id)) if own.id else None
+    features = own.features(NumberReader(table, None), None)
+    if not measures.are_numbers(features):
+        raise ValueError("--scheduler measures only numbers; name them with --columns")
+    measure, positions = (
+        own.measure(table, features),
+        features.positions,
+    )
+    notice(*features.notices, measure.words())
     ids = _ids(frame, id_name) if id_name else None
     rows = _points(frame, table, positions, options)
-    index = ShardedIndex(rows, ids, options.metric_name, {}, {"n_jobs": 1})
-    asked, points = frame, None
+    index = ShardedIndex(rows, ids, own.metric_name, {}, {"n_jobs": 1})
+    asked, asked_table, points = frame, table, None
     if queries:
         asked, asked_table = _read(queries)
-        matched = [asked_table.find(table.name(position)) for position in positions]
+        matched = asked_table.find_all(options.latlon[1:] or measure.layout.names)
         points = _points(asked, asked_table, matched, options)
     if (options.k or 0) > index.size - (queries is None):
         raise ValueError(
@@ -128,15 +148,16 @@ def _pieces(
     if options.k:
         results = _nearest(index, points, options.k, ids is not None)
     else:
-        results = index.within(points, (options.radius or 0) / options.unit, sort_results=True)[0]
+        results = index.within(points, (options.radius or 0) / measure.unit, sort_results=True)[0]
     query_ids = [None] * len(results)
-    if id_name in asked.columns:
-        query_ids = in_step(rows if points is None else points, ids=_ids(asked, id_name))[1][0]
+    query_id = asked_table.name(asked_table.find(options.ids[1])) if options.ids[1:] else id_name
+    if query_id in asked.columns:
+        query_ids = in_step(rows if points is None else points, ids=_ids(asked, query_id))[1][0]
     first, ahead = 0, max(len(client.nthreads()), 1)
     for start in range(0, len(results), ahead):  # a few blocks at a time bound the client's memory
         batch = list(zip(results, query_ids, strict=True))[start : start + ahead]
         for (found, targets), own_ids in compute(*batch):
-            owners, ranks, rows, distances = as_pairs(found, options.unit)
+            owners, ranks, rows, distances = as_pairs(found, measure.unit)
             yield [
                 first + owners if own_ids is None else own_ids[owners],
                 ranks,
@@ -158,8 +179,12 @@ def pairs_from_cluster(
     require("dask", "dask", "distributed")
     from distributed import Client, LocalCluster
 
-    if options.scale != "none":
+    if options.scale not in (None, "none"):
         raise ValueError("--scale does not work with --scheduler; scale the columns in the files")
+    if options.model or options.show or (options.k and options.radius is not None):
+        raise ValueError(
+            "--scheduler takes neither --model nor --show, and one of --k and --radius"
+        )
     with ExitStack() as stack:
         address: Any = scheduler
         if scheduler == "local":

@@ -1,8 +1,8 @@
 """Grouping a table's rows by k-means."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,145 +12,163 @@ import pyarrow as pa
 from nearkin.arrays import Array
 from nearkin.cluster.choosing import ClusterChoice, choose_clusters
 from nearkin.cluster.kmeans import KMeans
-from nearkin.columns.meanings import BOOLEAN, CATEGORY, DATE, DURATION, NUMBER, TEXT
+from nearkin.cluster.scores import silhouettes
+from nearkin.columns.meanings import TEXT, Columns, decide
 from nearkin.columns.notes import counted
 from nearkin.columns.numbers import NumberReader
-from nearkin.columns.showing import shown
-from nearkin.columns.table import Table
 from nearkin.files.options import ReadOptions
 from nearkin.files.pieces import Piece, passed_columns, passed_names
-from nearkin.files.reading import data_rows, read_whole
-from nearkin.learn.auto.features import Feature, encode
+from nearkin.files.reading import read_pieces
+from nearkin.learn.auto.clusters import ClusterModel
+from nearkin.learn.auto.features import encode, usual_decimal
 from nearkin.learn.auto.geometry import Geometry
+from nearkin.learn.auto.records import fit_features
 from nearkin.workflows.blanks import training_blank_notices
-from nearkin.workflows.datasets import describe_columns
-from nearkin.workflows.roles import Features, RoleOptions, read_features
-from nearkin.workflows.wording import advised
+from nearkin.workflows.new_rows import NewRows
+from nearkin.workflows.profiles import profiles
+from nearkin.workflows.records import Records, Result
+from nearkin.workflows.roles import Features, RoleOptions
+from nearkin.workflows.wording import Show, advised
 
 _MAX_CHOOSING_ROWS = 50_000
 _RUNS = 5
+_MAX_JUDGED_ROWS = 3000
+_MIN_SILHOUETTE = 0.25  # up to which Kaufman and Rousseeuw see no substantial structure
+_MIN_LEAD = 0.05  # over the silhouette of rows that have no clusters
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    k: int | None
+    scale: str
+    describe: list[str]
+    seed: int
 
 
 @dataclass(frozen=True)
 class Clusters:
-    whole: Table  # with the empty rows and totals, which get no cluster
-    row_numbers: Array
-    table: Table
-    features: Features
-    scale: str
+    result: Result
+    source: str
+    model: ClusterModel
     points: Array
     labels: Array  # the largest cluster is 0
-    centres: Array
     choice: ClusterChoice | None
-    notices: list[str]
 
-    def rows(self) -> tuple[list[Any], list[Piece]]:
-        labels = np.full(len(self.whole), -1)
-        labels[self.row_numbers] = self.labels
-        piece = [*passed_columns(self.whole), pa.array(labels, mask=labels < 0)]
-        return passed_names(self.whole, ["cluster"]), [piece]
 
-    def _centre(self, members: Array) -> dict[str, Any]:
-        centre: dict[str, Any] = {}
-        for position, column in zip(self.features.positions, self.features.columns, strict=True):
-            role = self.features.roles[position]
-            name = self.table.name(position)
-            values = column[members]
-            if role in (NUMBER, BOOLEAN, DATE, DURATION):
-                mean = None if np.isnan(values).all() else float(np.nanmean(values))
-                centre[name] = shown(mean, role) if role in (DATE, DURATION) else mean
-            elif role == CATEGORY:
-                commonest = Counter(filter(None, values)).most_common(1)
-                centre[name] = (
-                    f"{commonest[0][0]} ({commonest[0][1] / len(values):.0%})"
-                    if commonest
-                    else None
-                )
-        return centre
-
-    def summary(self) -> dict[str, Any]:
-        groups = np.split(
-            np.argsort(self.labels, kind="stable"), np.cumsum(np.bincount(self.labels))[:-1]
+def _without_text(records: Records) -> tuple[Features, list[str]]:
+    features = records.features
+    texts = features.with_role(TEXT)
+    if len(texts) == len(features.positions):
+        raise ValueError(
+            f"{records.table.source} has only free text; clusters need numbers or categories"
         )
-        summary = {
-            "rows": len(self.table),
-            "header": self.table.has_names,
-            "columns": describe_columns(self.table, self.features),
-            "scale": self.scale,
-            "k": len(groups),
-            "clusters": [
-                {"cluster": i, "rows": len(rows), "center": self._centre(rows)}
-                for i, rows in enumerate(groups)
-            ],
-        }
-        if self.choice is None:
-            return summary
-        scores = {
-            name: [v if np.isfinite(v) else None for v in values.tolist()]
-            for name, values in self.choice.scores.items()
-        }
-        return {**summary, "picks": self.choice.picks, "scores": scores}
+    names = [records.table.name(features.positions[place]) for place in texts]
+    kept = features.take([place for place in range(len(features.positions)) if place not in texts])
+    notices = [f"left out {name!r}: it is free text" for name in names]
+    return kept, notices + training_blank_notices(kept.columns)
 
 
-def _points(table: Table, features: Features, scale: str) -> tuple[Array, list[str]]:
-    used = [
-        (Feature.fit(table.name(position), meaning, column), column)
-        for position, meaning, column in zip(
-            features.positions, features.columns.meanings, features.columns, strict=True
-        )
-        if meaning.role != TEXT
-    ]
-    if not used:
-        raise ValueError(f"{table.source} has only free text; clusters need numbers or categories")
-    encoded = encode([feature for feature, _ in used], [column for _, column in used])
-    notices = [
-        f"left out {table.name(p)!r}: it is free text"
-        for p, role in enumerate(features.roles)
-        if role == TEXT
-    ]
-    notices += training_blank_notices(features.columns)
-    return Geometry.fit(scale, "euclidean", encoded).dense(encoded), notices
+def _fit(points: Array, options: ClusterOptions, show: Show) -> tuple[KMeans, ClusterChoice | None]:
+    if options.k is not None:
+        runs = _RUNS if len(points) <= _MAX_CHOOSING_ROWS else 1
+        show("Clustering")
+        return KMeans(options.k, n_init=runs, random_state=options.seed).fit(points), None
+    show("Choosing the number of clusters")
+    order = np.random.default_rng(options.seed).permutation(len(points))
+    sample = points[np.sort(order[:_MAX_CHOOSING_ROWS])]
+    ks = range(1, min(10, max(len(points) // 2, 1)) + 1)
+    choice = choose_clusters(sample, ks, random_state=options.seed)
+    show("Clustering")
+    return KMeans(choice.best, init=choice.centers[choice.best]).fit(points), choice
+
+
+def _structure(points: Array, labels: Array, seed: int) -> dict[str, Any]:
+    """The silhouette, beside that of one even cloud with the rows' spread along each axis."""
+    random, k = np.random.default_rng(seed), int(labels.max()) + 1
+    rows = np.sort(random.permutation(len(points))[:_MAX_JUDGED_ROWS])
+    if np.isnan(found := silhouettes(points[rows], [labels[rows]], None)[0]):
+        return {"silhouette": None, "chance_silhouette": None, "is_weak": k > 1}
+    spreads = np.linalg.svd(points[rows] - points[rows].mean(axis=0), compute_uv=False)
+    cloud = random.uniform(size=(max(len(rows), 300), len(spreads))) * spreads
+    cut = KMeans(k, n_init=1, random_state=seed).fit_predict(cloud)
+    chance = np.nan_to_num(silhouettes(cloud, [cut], None)[0])
+    is_weak = bool(found <= max(_MIN_SILHOUETTE, chance + _MIN_LEAD))
+    return {"silhouette": float(found), "chance_silhouette": float(chance), "is_weak": is_weak}
+
+
+def _described(records: Records, names: list[str], day_first: bool | None) -> Columns:
+    positions = list(dict.fromkeys(records.table.find_all(names)))
+    columns = [decide(records.reader, position, day_first=day_first) for position in positions]
+    meanings = [column.meaning for column in columns]
+    return Columns(
+        (one.values for one in columns), meanings, list(map(records.table.name, positions))
+    )
 
 
 def cluster(
-    path: Path,
-    reading: ReadOptions,
-    roles: RoleOptions,
-    k: int | None,
-    scale: str,
-    seed: int,
-    show: Callable[[str], None],
+    path: Path, reading: ReadOptions, roles: RoleOptions, options: ClusterOptions, show: Show
 ) -> Clusters:
-    table, numbers = data_rows(whole := read_whole(path, reading))
-    features = read_features(NumberReader(table, reading.decimal), roles, reading.day_first)
-    (points, notices), choice = _points(table, features, scale), None
-    if (k or 1) > len(table):
-        raise ValueError(f"--k is {k}, but {table.source} has only {counted(len(table), 'row')}")
-    if k is None:
-        show("Choosing the number of clusters")
-        order = np.random.default_rng(seed).permutation(len(points))
-        sample = points[np.sort(order[:_MAX_CHOOSING_ROWS])]
-        choice = choose_clusters(
-            sample, range(1, min(10, max(len(points) // 2, 1)) + 1), random_state=seed
+    records = Records.read(path, reading, replace(roles, ignore=roles.ignore + options.describe))
+    table, (features, notices) = records.table, _without_text(records)
+    if (options.k or 1) > len(table):
+        raise ValueError(
+            f"--k is {options.k}, but {table.source} has only {counted(len(table), 'row')}"
         )
-        model = KMeans(choice.best, init=choice.centers[choice.best])
-    else:
-        model = KMeans(
-            k, n_init=_RUNS if len(points) <= _MAX_CHOOSING_ROWS else 1, random_state=seed
-        )
-    show("Clustering")
-    model.fit(points)
-    by_size = np.argsort(-np.bincount(model.labels_, minlength=model.n_clusters), kind="stable")
-    labels, centres = np.argsort(by_size)[model.labels_], model.cluster_centers_[by_size]
-    return Clusters(
-        whole,
-        numbers,
-        table,
-        features,
-        scale,
-        points,
-        labels,
-        centres,
-        choice,
-        [*map(advised, table.notices), *features.notices, *notices],
+    fitted = fit_features(features.columns)
+    geometry = Geometry.fit(options.scale, "euclidean", encoded := encode(fitted, features.columns))
+    means, choice = _fit(points := geometry.dense(encoded), options, show)
+    sizes = np.bincount(means.labels_, minlength=means.n_clusters)
+    by_size = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    model = ClusterModel(fitted, geometry, features.layout(table), means.cluster_centers_[by_size])
+    # As predict will, also for a row that is as near to two centres.
+    labels = model.nearest(points)
+    sizes, k = np.bincount(labels, minlength=len(by_size)), len(by_size)
+    show("Describing")
+    others = profiles(_described(records, options.describe, reading.day_first), labels, k)
+    clusters = [
+        {
+            "cluster": number,
+            "rows": int(sizes[number]),
+            **own,
+            "described": others[number]["center"],
+        }
+        for number, own in enumerate(profiles(features.columns, labels, k))
+    ]
+    summary = records.summary() | {"scale": options.scale, "k": k, "clusters": clusters}
+    summary |= _structure(points, labels, options.seed)
+    if choice is not None:
+        scores = {
+            name: [value if np.isfinite(value) else None for value in values.tolist()]
+            for name, values in choice.scores.items()
+        }
+        summary |= {"picks": choice.picks, "scores": scores}
+    result = Result(
+        records.with_added({"cluster": pa.array(labels)}), summary, records.notices + notices
     )
+    return Clusters(result, table.source, model, points, labels, choice)
+
+
+class Assignments:
+    """Iterates over a new table's rows, each with its cluster."""
+
+    def __init__(self, model: ClusterModel, path: Path, reading: ReadOptions) -> None:
+        pieces = read_pieces(path, reading.expecting(model.table_))
+        first = next(pieces)
+        self._new = NewRows(model.features_, model.table_.match(first), reading.day_first)
+        self._reader = NumberReader(first, reading.decimal, usual_decimal(model.features_))
+        self._model, self._notices, self.rows = model, list(map(advised, first.notices)), 0
+        self.names = passed_names(first, ["cluster"])
+        self._pieces = chain([self._assigned(first)], map(self._assigned, pieces))
+
+    def __iter__(self) -> Iterator[Piece]:
+        return self._pieces
+
+    @property
+    def notices(self) -> list[str]:
+        return [*self._notices, *self._new.notices()]
+
+    def _assigned(self, table: Any) -> Piece:
+        if table is not self._reader.table:
+            self._reader = self._reader.moved_to(table)
+        self.rows += len(table)
+        return [*passed_columns(table), self._model.predict(self._new.read(self._reader))]

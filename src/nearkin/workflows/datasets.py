@@ -133,7 +133,7 @@ def load_test_table(
         notices.append(
             f"{table.source}: left out {counted(len(y) - len(kept), 'row')} with no target"
         )
-    new = NewRows(model, positions, reading.day_first)
+    new = NewRows(model.features_, positions, reading.day_first)
     columns = new.read(reader.moved_to(table := table.take(kept)))
     roles = [IGNORED] * len(table.names)
     for position in training.id_positions if table.has_names else ():

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
+from nearkin.columns.meanings import NUMBER, VECTOR, decide, is_blank
 from nearkin.columns.numbers import NumberReader
 from nearkin.files.options import ReadOptions
 from nearkin.files.reading import read_table
 from nearkin.files.safe_output import replacing
 from nearkin.textbook.tree import Search, TextbookKDTree, point_text
-from nearkin.workflows.searching import SearchOptions, complete_numbers, search_columns
+from nearkin.workflows.measures import measured_columns, skipped_notices
+from nearkin.workflows.roles import RoleOptions
 
 _ENDINGS = (".png", ".svg", ".gif", ".dot")
 
@@ -35,21 +37,38 @@ def typed_points(text: str, option: str) -> Array:
     return points
 
 
-def table_points(path: Path | None, reading: ReadOptions, columns: str | None) -> Array:
-    assert path is not None
-    table, _ = read_table(path, reading)
+def table_points(
+    path: Path, reading: ReadOptions, columns: str | None
+) -> tuple[Array, Array, list[str]]:
+    """The points, their row numbers, and notices."""
+    table, numbers = read_table(path, reading)
     reader = NumberReader(table, reading.decimal)
-    positions = [0, 1]
-    if columns or len(table.names) != 2:
-        options = SearchOptions(1, columns=[columns] if columns else [])
-        positions, _ = search_columns(reader, options)
-    points = complete_numbers(reader, positions, "a point needs both")
-    if points.shape[1] != 2:
+    positions = table.find_all([columns]) if columns else [0, 1]
+    if not columns and len(table.names) != 2:
+        features = measured_columns(reader, RoleOptions(), reading.day_first)
+        positions = [p for p in features.positions if features.roles[p] in (NUMBER, VECTOR)]
+    parts = [decide(reader, position).values for position in positions]
+    parts = [
+        part if part.ndim > 1 else reader.read(position)[:, None]
+        for position, part in zip(positions, parts, strict=True)
+    ]
+    if (width := sum(part.shape[1] for part in parts)) != 2:
         raise ValueError(
-            f"a drawing needs 2 columns of numbers, not {points.shape[1]}; choose them with "
-            "--columns X,Y"
+            f"a drawing needs 2 columns of numbers, not {width}; choose them with --columns X,Y"
         )
-    return points
+    is_placed = ~is_blank(points := np.hstack(parts))
+    if not is_placed.any():
+        raise ValueError(f"{table.source} has no row with both of its numbers")
+    return points[is_placed], numbers[is_placed], skipped_notices(table, is_placed)
+
+
+def given_points(
+    path: Path | None, text: str | None, reading: ReadOptions, columns: str | None
+) -> tuple[Array, Array, list[str]]:
+    if path is not None:
+        return table_points(path, reading, columns)
+    points = typed_points(text or "", "--points")
+    return points, np.arange(len(points)), []
 
 
 def draw(
@@ -80,7 +99,7 @@ def draw(
     return tree, found
 
 
-def narrate(tree: TextbookKDTree, found: Search | None) -> list[str]:
+def narrate(tree: TextbookKDTree, found: Search | None, numbers: Array) -> list[str]:
     lines = str(tree).splitlines()
     if found is not None:
         lines += ["", f"Searching from {point_text(found.query)}:"]
@@ -89,21 +108,28 @@ def narrate(tree: TextbookKDTree, found: Search | None) -> list[str]:
         ]
         lines += ["", f"Visited {found.nodes_visited:,} of {len(tree):,} nodes. Nearest:"]
         lines += [
-            f"  {point_text(tree.points[row])} row {row}, at {d:.4g}"
+            f"  {point_text(tree.points[row])} row {numbers[row]}, at {d:.4g}"
             for row, d in zip(found.indices, found.distances, strict=True)
         ]
     return lines
 
 
-def summary(tree: TextbookKDTree, found: Search | None) -> dict[str, Any]:
+def summary(tree: TextbookKDTree, found: Search | None, numbers: Array) -> dict[str, Any]:
     if found is None:
-        return {"rows": len(tree), "root": tree.root}
+        return {"rows": len(tree), "root": int(numbers[tree.root])}
     steps = [
         {
             **step._asdict(),
+            "node": int(numbers[step.node]),
             "best_distance": step.best_distance if step.best_distance < np.inf else None,
         }
         for step in found.steps
     ]
     answer = {name: getattr(found, name).tolist() for name in ("indices", "points", "distances")}
-    return {**summary(tree, None), **answer, "nodes_visited": found.nodes_visited, "steps": steps}
+    answer["indices"] = numbers[found.indices].tolist()
+    return {
+        **summary(tree, None, numbers),
+        **answer,
+        "nodes_visited": found.nodes_visited,
+        "steps": steps,
+    }

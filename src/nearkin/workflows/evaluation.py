@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.columns.meanings import CATEGORY, TEXT
 from nearkin.columns.notes import counted
-from nearkin.forks import cached_property
 from nearkin.learn.auto.base import Answers, AutoKNN
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.workflows.datasets import Dataset
@@ -31,7 +31,7 @@ class ModelOptions:
     condense: bool = False
     seed: int = 0
 
-    def settled(self) -> "ModelOptions":
+    def settled(self) -> ModelOptions:
         if not self.plain:
             return self
         k, scale = self.k or (None if self.condense else 5), self.scale or "minmax"

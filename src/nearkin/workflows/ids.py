@@ -16,7 +16,10 @@ _INDEX_NAME = re.compile(
 )
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^id[\W_])|[a-z](?:Id|ID)$|编号")
 _CODE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:code|key|no|nr|num|number|phone|ssn|sku|serial)\W*$)")
-_MEASURE_NAME = re.compile(r"year|age|day|week|month|hour|time|^x$", re.I)
+_MEASURE_NAME = re.compile(
+    r"year|age|day|week|month|hour|time|price|cost|amount|income|salary|revenue|population|^x$",
+    re.I,
+)
 _MIN_COUNTED_ROWS = 8
 _MIN_CODE = 100_000
 _YEARS = (1000, 2200)

@@ -42,7 +42,7 @@ def find_leaks(dataset: Dataset, split: Split) -> list[str]:
     def is_clock(values: Array) -> bool:
         """A smooth target is no surprise along time, or along anything that only grows with it."""
         is_smooth = split.kind in (TIME, RUNS) and values.dtype != object
-        return (
+        return bool(
             is_smooth and abs(np.sign(np.diff(values[order][:: len(order) // 50 + 1])).mean()) > 0.9
         )
 

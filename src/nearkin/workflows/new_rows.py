@@ -7,7 +7,6 @@ from nearkin.columns.meanings import CATEGORY, NUMBER, Columns
 from nearkin.columns.notes import listed
 from nearkin.columns.numbers import NumberReader
 from nearkin.columns.showing import shown
-from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.features import Feature
 from nearkin.workflows.blanks import blank_notices, count_blanks
 
@@ -31,8 +30,10 @@ def training_range(feature: Feature) -> str:
 class NewRows:
     """Reads the pieces of one table."""
 
-    def __init__(self, model: AutoKNN, positions: list[int], day_first: bool | None) -> None:
-        self._features, self._positions = model.features_, positions
+    def __init__(
+        self, features: list[Feature], positions: list[int], day_first: bool | None
+    ) -> None:
+        self._features, self._positions = features, positions
         self._readers = [feature.reader(day_first) for feature in self._features]
         self._blanks, self._unseen, self._far = np.zeros((3, len(positions)), int)
         self._first_far: dict[int, str] = {}

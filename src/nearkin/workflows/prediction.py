@@ -19,9 +19,11 @@ from nearkin.files.options import ReadOptions
 from nearkin.files.pieces import Piece, passed_columns, passed_names
 from nearkin.files.reading import read_pieces
 from nearkin.learn.auto.base import Answers, AutoKNN, Explanation
+from nearkin.learn.auto.clusters import ClusterModel
 from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import usual_decimal
 from nearkin.search.threads import blocks
+from nearkin.workflows.clustering import Assignments
 from nearkin.workflows.new_rows import NewRows
 from nearkin.workflows.own_rows import OwnRows
 from nearkin.workflows.wording import advised
@@ -112,7 +114,7 @@ class Predictions:
         self._model, self._options, self._layout = model, options, model.parts().layout()
         pieces = read_pieces(path, reading.expecting(self._layout))
         first = next(pieces)
-        self._new = NewRows(model, self._layout.match(first), reading.day_first)
+        self._new = NewRows(model.features_, self._layout.match(first), reading.day_first)
         self._reader = NumberReader(first, reading.decimal, usual_decimal(model.features_))
         self._notices, self.rows = list(map(advised, first.notices)), 0
         self._check_labels(first)
@@ -195,3 +197,13 @@ class Predictions:
             )
             self.rows += block.stop - block.start
             yield [*(column.take(block) for column in passed_columns(table)), *self._added(answers)]
+
+
+def answers_for(
+    model: AutoKNN | ClusterModel, path: Path, reading: ReadOptions, options: PredictOptions
+) -> Predictions | Assignments:
+    if not isinstance(model, ClusterModel):
+        return Predictions(model, path, reading, options)
+    if options != PredictOptions():
+        raise ValueError("this model holds clusters, so predict adds only each row's cluster")
+    return Assignments(model, path, reading)

@@ -35,7 +35,7 @@ def _read_facts(source: str, summary: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _worst_mistakes(result: "Evaluation") -> list[Any]:
+def _worst_mistakes(result: Evaluation) -> list[Any]:
     """A table for each: the row, then its nearest neighbours in the first round."""
     dataset, asked, model, tested = result.dataset, result.asked, result.model, result.first_tested
     predicted = result.predicted[np.searchsorted(result.tested, tested)]
@@ -52,10 +52,10 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
     if dataset.has_classes:
         misses = model.predict_proba(asked.features.columns.take(tested)).max(axis=1)
 
-    def positions(source: "Dataset") -> list[int]:
+    def positions(source: Dataset) -> list[int]:
         return [source.target, *source.features.positions[:_MAX_COLUMNS]]
 
-    def cells(source: "Dataset", row: int) -> list[str]:
+    def cells(source: Dataset, row: int) -> list[str]:
         values = (source.table.columns[position][row].as_py() for position in positions(source))
         return [str("" if value is None else value)[:_MAX_CHARACTERS] for value in values]
 
@@ -83,7 +83,7 @@ def _worst_mistakes(result: "Evaluation") -> list[Any]:
 
 
 def write_evaluation(
-    path: Path, result: "Evaluation", summary: dict[str, Any], model: "AutoKNN"
+    path: Path, result: Evaluation, summary: dict[str, Any], model: AutoKNN
 ) -> None:
     from nearkin import plot
     from nearkin.plot.report import Section, write_page
@@ -139,24 +139,27 @@ def write_evaluation(
     )
 
 
-def write_clustering(path: Path, result: "Clusters", summary: dict[str, Any]) -> None:
+def write_clustering(path: Path, result: Clusters) -> None:
     from nearkin import plot
     from nearkin.plot.report import Section, write_page
 
+    _, summary, notices = result.result
     scores, centres = wording.cluster_tables(summary)
     names = [f"{name}, scaled" for name in summary["clusters"][0]["center"]]
     names = names if len(names) == result.points.shape[1] else ["first axis", "second axis"]
-    draw = partial(plot.clusters, result.points, result.labels, result.centres, names=names)
+    draw = partial(
+        plot.clusters, result.points, result.labels, result.model.cluster_centers_, names=names
+    )
     sections = [
         Section(
             "What was read",
-            " ".join(f"Note: {notice}." for notice in result.notices),
-            _read_facts(result.table.source, summary),
+            " ".join(f"Note: {notice}." for notice in notices),
+            _read_facts(result.source, summary),
         ),
         Section(
             "Clusters",
-            f"Scale: {result.scale}. Means and commonest values are in the table's own units.",
-            {},
+            f"Scale: {summary['scale']}. Means and commonest values are in the table's own units.",
+            {title: "; ".join(traits) for title, traits in wording.cluster_traits(summary).items()},
             {"Rows and centres": draw},
             [centres],
         ),
@@ -167,4 +170,9 @@ def write_clustering(path: Path, result: "Clusters", summary: dict[str, Any]) ->
             "Inertia": partial(plot.cluster_scores, result.choice, "inertia"),
         }
         sections.append(Section("How many clusters", "", summary["picks"], dict(figures), [scores]))
-    write_page(path, f"{summary['k']} clusters in {Path(result.table.source).name}", sections)
+    write_page(
+        path,
+        f"{summary['k']} clusters in {Path(result.source).name}",
+        sections,
+        [wording.structure_words(summary)],
+    )

@@ -1,8 +1,10 @@
 """What each column of a user's table is for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from nearkin.arrays import Array
+from nearkin.columns.matching import TableLayout
 from nearkin.columns.meanings import (
     CATEGORY,
     KINDS,
@@ -40,6 +42,7 @@ class RoleOptions:
     text: list[str] = field(default_factory=list)
     keep: list[str] = field(default_factory=list)
     group: str | None = None
+    columns: list[str] = field(default_factory=list)  # if any, the only ones to use
 
 
 def _is_constant(values: Array) -> bool:
@@ -73,6 +76,20 @@ class Features:
     positions: list[int]  # of those that are used
     columns: Columns
     notices: list[str]
+
+    def layout(self, table: Table) -> TableLayout:
+        """For a job with no target."""
+        names = list(map(table.name, range(len(table.names))))
+        return TableLayout(names, table.has_names, None, self.positions)
+
+    def take(self, places: list[int]) -> Features:
+        """Some of the used columns, in this order."""
+        columns = Columns(
+            (self.columns[place] for place in places),
+            [self.columns.meanings[place] for place in places],
+            [(self.columns.names or [])[place] for place in places],
+        )
+        return replace(self, positions=[self.positions[place] for place in places], columns=columns)
 
     def with_role(self, role: str) -> list[int]:
         """Positions among the used columns."""
@@ -118,15 +135,25 @@ def _group_position(
 
 
 def read_features(
-    reader: NumberReader, options: RoleOptions, day_first: bool | None, target: int | None = None
+    reader: NumberReader,
+    options: RoleOptions,
+    day_first: bool | None,
+    target: int | None = None,
+    spared: Callable[[Table, int, str, Column], bool] | None = None,
 ) -> Features:
+    """``spared`` says which columns to use though they are constant or look like ids."""
     table = reader.table
-    given, kept = _stated_roles(table, options, target), table.find_all(options.keep)
+    given = _stated_roles(table, options, target)
+    if chosen := table.find_all(options.columns):
+        given = {p: IGNORED for p in range(len(table.names)) if p not in chosen} | given
+    kept = table.find_all(options.keep) + chosen
     roles, columns = list[str](), dict[int, Column]()
     for position in range(len(table.names)):
         role = given.get(position)
         if role is None:
             role, columns[position] = _decided(reader, position, position in kept, day_first)
+            if spared and role in _REASONS and spared(table, position, role, columns[position]):
+                role = columns[position].meaning.kind
         elif role in (CATEGORY, TEXT):
             columns[position] = decide(reader, position, role)
         roles.append(role)
@@ -138,13 +165,14 @@ def read_features(
         has_others = any(role in KINDS for p, role in enumerate(roles) if p != group)
         roles[group] = GROUP if has_others or options.group else roles[group]
     unused = {TARGET, IGNORED, *_REASONS}
-    if ROW_NUMBER in roles and unused.issuperset(roles) and target is not None:
+    if ROW_NUMBER in roles and unused.issuperset(roles) and (target is not None or spared):
         roles[roles.index(ROW_NUMBER)] = NUMBER  # a curve of y against x = 1, 2, 3, ...
     positions = [position for position, role in enumerate(roles) if role not in unused]
     if not positions:
+        purpose = "use" if target is None else "learn from"
         found = listed([f"{table.name(p)} ({role})" for p, role in enumerate(roles)])
         raise ValueError(
-            f"{table.source} has no column to learn from: {found}. If it has more columns, "
+            f"{table.source} has no column to {purpose}: {found}. If it has more columns, "
             "give --sep, or for a workbook --sheet"
         )
     meanings, values, notes = zip(*map(columns.__getitem__, positions), strict=True)

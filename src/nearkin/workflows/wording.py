@@ -1,11 +1,17 @@
 """Wording that the terminal and the report share."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from nearkin.columns.notes import Note, Remedy
 
 _LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
 _MAX_NAMED, _MAX_SIDE_BY_SIDE = 20, 12
+
+
+class Show(Protocol):
+    """Tells the user what is going on and, if it is known, the share that is done."""
+
+    def __call__(self, text: str, done: float | None = None) -> None: ...
 
 
 def number(value: float | None) -> str:
@@ -48,13 +54,39 @@ def cluster_tables(summary: dict[str, Any]) -> tuple[list[Any], list[Any]]:
         [
             one["cluster"],
             one["rows"],
-            *(v if isinstance(v, str) else number(v) for v in one["center"].values()),
+            *(
+                v if isinstance(v, str) else number(v)
+                for v in (one["center"] | one["described"]).values()
+            ),
         ]
         for one in clusters
     ]
-    rows = [["cluster", "rows", *clusters[0]["center"]], *centres]
+    rows = [["cluster", "rows", *clusters[0]["center"], *clusters[0]["described"]], *centres]
     centre_table = list(zip(*rows, strict=True)) if len(clusters) <= _MAX_SIDE_BY_SIDE else rows
     return [list(scores), *zip(*cells, strict=True)], centre_table
+
+
+def cluster_traits(summary: dict[str, Any]) -> dict[str, list[str]]:
+    """What sets each cluster apart, under its title."""
+    return {
+        f"Cluster {one['cluster']}, {one['rows']:,} rows ({one['rows'] / summary['rows']:.0%})": [
+            trait["text"] for trait in one["traits"]
+        ]
+        or ["much like the table as a whole"]
+        for one in summary["clusters"] * (summary["k"] > 1)
+    }
+
+
+def structure_words(summary: dict[str, Any]) -> str:
+    if summary["silhouette"] is None:
+        return "No clusters stand apart." if summary["k"] == 1 else "Too few rows to judge these."
+    figures = (
+        f"silhouette {summary['silhouette']:.2f}, and {summary['chance_silhouette']:.2f} for rows "
+        "with no clusters"
+    )
+    if summary["is_weak"]:
+        return f"The structure is weak ({figures}): take these as cuts, and not as natural groups."
+    return f"The clusters stand apart ({figures})."
 
 
 _REMEDIES: dict[Remedy, str] = {

@@ -4,7 +4,7 @@ A formula takes a batch, a query and the metric's parameters, and returns a vect
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +36,7 @@ Formula = Callable[..., Vector]
 TINY, HUGE = float(np.finfo(np.float64).smallest_normal), float(np.finfo(np.float64).max)
 _MAX_MULTIPLIED = 64
 
-Batch: TypeAlias = Span  # rows, laid out column by column
+type Batch = Span  # rows, laid out column by column
 
 
 @inline

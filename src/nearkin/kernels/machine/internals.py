@@ -3,7 +3,7 @@
 import gc
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite.binding import ffi
 from numba import config, types
@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from nearkin import forks
 from nearkin.kernels.machine.pipeline import PlainLoops
 
-Compiled: TypeAlias = CompileResult
+type Compiled = CompileResult
 compiler_lock = global_compiler_lock
 
 # No fastmath: it would reorder the exact sums. Without the runtime (_nrt) nothing allocates.

@@ -7,7 +7,7 @@ compile quickly and once per element type. ``NUMBA_BOUNDSCHECK=1`` checks every 
 
 import math
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -21,7 +21,7 @@ from numba.extending import (
     type_callable,
 )
 
-Span: TypeAlias = Any
+type Span = Any
 
 _INDEX = ir.IntType(64)
 _LINE = 64  # bytes

@@ -6,7 +6,7 @@ lane by lane and broadcast scalars; comparisons give masks. Only ``multiply_add`
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from nearkin.kernels.machine.cache import has_feature
 from nearkin.kernels.machine.spans import element_pointer
 
-Vector: TypeAlias = Any
+type Vector = Any
 
 _LANE = ir.IntType(32)
 REGISTER_BITS = 512 if has_feature("avx512f") else 256

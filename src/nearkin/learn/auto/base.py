@@ -15,17 +15,17 @@ from nearkin.columns.meanings import TEXT, Columns
 from nearkin.estimating import Estimator, check_fitted
 from nearkin.learn import vote
 from nearkin.learn.auto import features
-from nearkin.learn.auto.features import FLAG, Encoded, Feature
+from nearkin.learn.auto.features import FLAG, Encoded
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.inputs import (
     complete_target,
-    feature_names,
     group_codes,
     new_columns,
     training_columns,
 )
 from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.parts import Parts
+from nearkin.learn.auto.records import fit_features
 from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.ties import Rings, TiedIndex
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
@@ -173,8 +173,7 @@ class AutoKNN(Estimator):
             raise ValueError(
                 f"n_neighbors is {self.n_neighbors}, but there are only n_samples={len(y)} rows"
             )
-        described = zip(feature_names(columns), columns.meanings, columns, strict=True)
-        fitted = [Feature.fit(*column) for column in described]
+        fitted = fit_features(columns)
         encoded = features.encode(fitted, columns)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         order = _neutral_order(encoded, self._voters(y).targets, seed)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations, repeat
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from scipy import sparse
 from nearkin.arrays import Array
 from nearkin.columns.meanings import CATEGORY, NUMBER, TEXT, VECTOR, Meaning, is_blank
 from nearkin.columns.rereading import ColumnReader
-from nearkin.forks import cached_property
 from nearkin.search.checks import check_fits
 
 MAX_WORDS = 100_000
@@ -62,7 +62,7 @@ class Feature:
         return self.meaning.role
 
     @classmethod
-    def fit(cls, name: str, meaning: Meaning, column: Array) -> "Feature":
+    def fit(cls, name: str, meaning: Meaning, column: Array) -> Feature:
         if meaning.role == NUMBER:
             known = column[~np.isnan(column)]
             summary = [known.min(), np.median(known), known.max()] if len(known) else [0.0] * 3
@@ -141,7 +141,7 @@ class Encoded(NamedTuple):
         """The dense columns."""
         return sum(part.shape[1] for part in (self.numbers, self.flags, *self.vectors))
 
-    def take(self, rows: Any) -> "Encoded":
+    def take(self, rows: Any) -> Encoded:
         vectors = tuple(vector[rows] for vector in self.vectors)
         words = None if self.words is None else self.words[rows]
         return Encoded(self.numbers[rows], self.flags[rows], vectors, words)

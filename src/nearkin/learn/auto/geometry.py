@@ -27,7 +27,7 @@ class Geometry:
     vector_factors: tuple[float, ...] = ()  # one for all of a vector's numbers
 
     @classmethod
-    def fit(cls, scale: str, metric: str, encoded: Encoded) -> "Geometry":
+    def fit(cls, scale: str, metric: str, encoded: Encoded) -> Geometry:
         flag_size = {"arctan": 0.45, "minmax": 0.5}.get(scale, 1.0)
         factors = [1.0 if scale == "none" else flag_size / _spread(one) for one in encoded.vectors]
         return cls(
@@ -37,7 +37,7 @@ class Geometry:
     def dense(self, encoded: Encoded) -> Array:
         points = self.scaling(encoded.numbers)
         if encoded.width > points.shape[1]:
-            vectors = map(np.multiply, encoded.vectors, self.vector_factors)
+            vectors = map(np.multiply, encoded.vectors, self.vector_factors, strict=True)
             points = np.hstack([points, encoded.flags * (self.flag_size / FLAG), *vectors])
         if not points.shape[1]:
             return np.zeros((len(points), 1))
@@ -50,5 +50,5 @@ class Geometry:
             [sparse.csr_array(self.dense(encoded)), encoded.words * self.text_weight], format="csr"
         )
 
-    def with_text(self, weight: float, metric: str) -> "Geometry":
+    def with_text(self, weight: float, metric: str) -> Geometry:
         return replace(self, text_weight=weight, metric=metric)

@@ -16,7 +16,7 @@ class Calibration(NamedTuple):
     errors: Array  # actual less predicted
     spreads: Array
 
-    def take(self, rows: Any) -> "Calibration":
+    def take(self, rows: Any) -> Calibration:
         return Calibration(self.errors[rows], self.spreads[rows])
 
     def is_enough_for(self, coverage: float) -> bool:

@@ -38,7 +38,7 @@ class Scaling:
     knots: Array  # (levels, columns), for "quantile"
 
     @classmethod
-    def fit(cls, name: str, values: Array) -> "Scaling":
+    def fit(cls, name: str, values: Array) -> Scaling:
         knots, width = np.empty((0, values.shape[1])), values.shape[1]
         if name not in ("none", "minmax"):
             values = np.sort(values.T.copy()).T  # so that the rows' order cannot round the sums

@@ -30,7 +30,7 @@ class Rings(NamedTuple):
     def ballots(self, weights: vote.Weights) -> Ballots:
         return vote.nearest_ballots(self.distances, self.numbers, weights)
 
-    def take(self, queries: Array) -> "Rings":
+    def take(self, queries: Array) -> Rings:
         return self._replace(
             distances=self.distances[queries],
             numbers=self.numbers[queries],

@@ -27,7 +27,7 @@ class Voters:
     class_weights: Array | None = None
 
     @classmethod
-    def of_classes(cls, y: Array, class_weight: Any) -> "Voters":
+    def of_classes(cls, y: Array, class_weight: Any) -> Voters:
         labels = Labels(y)
         return cls(labels.codes, labels.classes, labels.weights(class_weight))
 

@@ -86,7 +86,7 @@ class AxesEncoder(Encoder):
     count: int
 
     @classmethod
-    def on(cls, plain: Encoder, leading: Array) -> "AxesEncoder":
+    def on(cls, plain: Encoder, leading: Array) -> AxesEncoder:
         mixed = _groups(_mixed(leading))
         return cls(plain.space, plain.centre, plain.scale, True, mixed, len(leading))
 

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from nearkin.arrays import NO_FLOATS, NO_INT32, NO_INT64, Array, Matrix
-from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import BOUNDS, Database, Exclusions, Job, Output, Queries, Reach
 from nearkin.kernels.distance.layout import DistanceComputer, Rows, as_queries, as_rows
 from nearkin.search.computers import make_computer

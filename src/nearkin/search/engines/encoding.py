@@ -95,7 +95,7 @@ class Encoder:
     in_bytes: bool
 
     @classmethod
-    def fit(cls, space: Space, rows: Array, in_bytes: bool) -> "Encoder":
+    def fit(cls, space: Space, rows: Array, in_bytes: bool) -> Encoder:
         # Both the centre and the scale ignore a sample's extremes, and so the data's outliers.
         sample = space.points(rows[np.arange(_SAMPLE_ROWS) * len(rows) // _SAMPLE_ROWS])
         columns = np.array(sample.T, order="C")
@@ -243,7 +243,7 @@ class EvenEncoder(Encoder):
     """
 
     @classmethod
-    def spanning(cls, space: Space, lows: Array, highs: Array) -> "EvenEncoder":
+    def spanning(cls, space: Space, lows: Array, highs: Array) -> EvenEncoder:
         reach = min(max(float((highs / 2 - lows / 2).max()), 1e-290), 1e290) * _HEADROOM
         return cls(space, lows / 2 + highs / 2, LARGEST_EVEN_CODE / reach, True)
 

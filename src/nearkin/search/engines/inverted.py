@@ -11,12 +11,11 @@ A row too large or too small for these sums gets a base of −∞, and so is alw
 """
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from nearkin.arrays import Array, Matrix
-from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import Output
 from nearkin.kernels.collect.result_sets import MAX_OFFERED, new_result_sets
 from nearkin.kernels.distance.layout import DistanceComputer

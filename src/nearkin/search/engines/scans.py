@@ -2,12 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from nearkin.arrays import NO_INT64, Array, Matrix, is_sparse
-from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import BOUNDS, DISTANCES, Database, Job, Output
 from nearkin.kernels.collect.result_sets import new_result_sets, result_set_capacity
 from nearkin.kernels.distance.layout import DistanceComputer

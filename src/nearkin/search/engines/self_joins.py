@@ -29,7 +29,7 @@ _FALSE_ALARMS = 56  # fewer than usual, since every row has its result set at on
 _MAX_MEMORY = 8  # in result sets, as a multiple of the rows and the answer
 
 
-def plan(engine: "FilteredScanEngine", batch: QueryBatch, make_job: MakeJob) -> Plan | None:
+def plan(engine: FilteredScanEngine, batch: QueryBatch, make_job: MakeJob) -> Plan | None:
     """A plan if the queries are the rows, and sharing their products pays."""
     rows, encoder, size = engine.stored, engine.encoder, engine.size
     is_symmetric = encoder.space.norm == "l2" and encoder.space.is_tight
@@ -57,7 +57,7 @@ def _are_equal(queries: Array, rows: Array) -> bool:
 
 
 def _triangle(
-    engine: "FilteredScanEngine", batch: QueryBatch, make_job: MakeJob, workers: int
+    engine: FilteredScanEngine, batch: QueryBatch, make_job: MakeJob, workers: int
 ) -> Plan:
     """Each block asks about itself and the later ones. Distances are the same both ways."""
 
@@ -76,7 +76,7 @@ class _Tournament:
     """Blocks meet in a round robin, so that no two threads have the same one in hand."""
 
     def __init__(
-        self, engine: "FilteredScanEngine", batch: QueryBatch, make_job: MakeJob, capacity: int
+        self, engine: FilteredScanEngine, batch: QueryBatch, make_job: MakeJob, capacity: int
     ) -> None:
         self._engine, self._batch, self._make_job, self._capacity = (
             engine,

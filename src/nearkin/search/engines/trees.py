@@ -1,13 +1,12 @@
 """The kd-tree and ball tree engines."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin.arrays import Array, widened
-from nearkin.forks import cached_property
 from nearkin.kernels.collect.job import (
     BOUNDS,
     DISTANCES,
