@@ -16,6 +16,7 @@ def run_page(page, images=None):
             pyplot.gcf().set_size_inches(6, 4.2)
             pyplot.savefig(images / name[1], dpi=90, metadata={"Software": None})
         pyplot.close("all")
+    return names
 
 
 if __name__ == "__main__":

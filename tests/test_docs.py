@@ -1,4 +1,6 @@
 import inspect
+import io
+import json
 import re
 import shutil
 from pathlib import Path
@@ -60,3 +62,13 @@ def test_the_switching_page_lists_all_that_is_missing():
             missing |= set(_lacking(theirs, getattr(nearkin, theirs.__name__)))
     left_out = (ROOT / "docs" / "switching.md").read_text("utf-8").partition("## Left out")[2]
     assert sorted(name for name in missing if f"`{name}`" not in left_out) == []
+
+
+def test_the_server_example_answers_within_a_tenant(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_page(ROOT / "docs" / "deployment.md")
+    for tenant, count in ((3, 10), (99, 0)):
+        body = json.dumps({"vector": [1] * 64}).encode()
+        asked = {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": len(body), "REMOTE_USER": tenant}
+        found = json.loads(names["app"](asked, lambda *_: None)[0])
+        assert [names["tenants"][int(one[4:])] for one in found] == [tenant] * count

@@ -1,4 +1,4 @@
-"""Model files: a zip of JSON and plain arrays, with no pickle. See docs/model-format.md."""
+"""Model files: a zip of JSON and plain arrays, with no pickle. See docs/file-formats.md."""
 
 import os
 from dataclasses import replace

@@ -223,7 +223,7 @@ class cKDTree:
             )
         if other.m != self.m:
             raise ValueError("Trees passed to this method have different dimensionality")
-        if np.array_equal(self.boxsize, other.boxsize):  # type: ignore[arg-type]
+        if np.array_equal(self.boxsize, other.boxsize):
             return other._index(p)
         return cKDTree(other.data, boxsize=self.boxsize)._index(p)
 

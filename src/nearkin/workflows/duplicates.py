@@ -28,7 +28,8 @@ _SERIAL = re.compile(r"\D{0,8}\d[\d\W]*\w?|[\da-f-]{12,}", re.I)
 _MAX_THRESHOLD = 0.9  # below one plainly different value
 _NEAR, _FAR = 0.65, 1.0  # chance likenesses are counted up to each, and scaled down from there
 _MIN_GROWTH, _MAX_GROWTH = 2.0, 6.0
-_MAX_CHANCE_SHARE = 0.4  # of the rows that are joined
+_CHANCE_SHARES = 0.35, 0.55  # of the rows joined; the higher is for names that all look alike
+_MANY = 20
 _SHOWN = 5
 
 
@@ -108,7 +109,9 @@ def chosen_threshold(pairs: Pairs, count: int) -> float:
     growth = np.log((far - between + 1) / (between - near + 1)) / np.log((_FAR / _NEAR) ** 0.5)
     growth = np.clip(growth, _MIN_GROWTH, _MAX_GROWTH)
     by_chance = (far - near) * cuts**growth / (_FAR**growth - _NEAR**growth)
-    return float(cuts[by_chance <= _MAX_CHANCE_SHARE * joined].max(initial=0))
+    least = (by_chance / np.maximum(joined, 1))[joined >= _MANY].min(initial=np.inf)
+    share = max(_CHANCE_SHARES[0], 1.1 * least if least < _CHANCE_SHARES[1] else 0)
+    return float(cuts[by_chance <= share * joined].max(initial=0))
 
 
 def _leaders(pairs: Pairs, threshold: float, blanks: Array, copies: Array) -> Array:
@@ -164,7 +167,8 @@ def duplicates(
     groups[is_grouped] = np.argsort(np.argsort(firsts))[members] + 1
     same = len(codes) - len(rows)
     by_chance = len(codes) - len(np.unique(cell_hashes(codes.T / 1, np.random.default_rng(0))))
-    if same and by_chance > same / 4:
+    # Shuffling one column says nothing about chance.
+    if same and by_chance > same / 4 and (len(compared) > 1 or 2 * same > len(codes)):
         notices.append(
             f"these columns have so few values that about {by_chance:,} rows would repeat another "
             "by chance; equal rows need not be copies"

@@ -157,8 +157,8 @@ class Search:
         if origin:
             self._measure, self._labels = Measure(origin.encoder, origin.layout), origin.labels
             keys = set(map(name_key, origin.labels.shown))
-            asked = (name for entry in options.show for name in [entry, *entry.split(",")])
-            self._found = {name for name in asked if name_key(name) in keys}
+            named = (name for entry in options.show for name in [entry, *entry.split(",")])
+            self._found = {name for name in named if name_key(name) in keys}
         else:
             self._labels = Labels(
                 Passed(pa.array(np.arange(self._index.next_number)), True), None, {}

@@ -5,16 +5,19 @@ from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import csr_array
 
 import nearkin
+from nearkin.arrays import NARROW_TYPES
 from nearkin.kernels.machine import cache
 from nearkin.search import metrics
 from nearkin.search.metric_table import ALIASES, METRICS
 from nearkin.search.planner import FILTERS
+
+_EMBEDDING_METRICS = ("euclidean", "sqeuclidean", "cosine", "inner_product")
 
 
 def _exercise(index: nearkin.Index, rows: Any) -> None:
@@ -53,6 +56,12 @@ def _search(name: str, dtype: type) -> None:
         nearkin.pairwise_distances(rows[:2], rows, name, **params)
         if METRICS[name].allows_sparse and "w" not in params:
             _exercise(nearkin.Index(csr_array(rows), name, **params), csr_array(rows))
+
+
+def _narrow(name: str, dtype: Any) -> None:
+    rows: Any = np.random.default_rng(0).integers(1, 99, (400, 40)).astype(dtype)
+    for filter_name in FILTERS:
+        _exercise(nearkin.Index(rows, name).prepare(filter_name), rows)
 
 
 def _learning(dtype: type) -> None:
@@ -94,6 +103,11 @@ def steps(names: list[str]) -> list[tuple[str, Callable[[], None]]]:
     work = [
         (f"{name}, {dtype.__name__}", partial(_search, name, dtype))
         for name, dtype in product(chosen or every, types)
+    ]
+    work += [
+        (f"{name}, {np.dtype(cast(Any, dtype))}", partial(_narrow, name, dtype))
+        for name, dtype in product(_EMBEDDING_METRICS, NARROW_TYPES)
+        if name in (chosen or every)
     ]
     work += [(f"learning, {dtype.__name__}", partial(_learning, dtype)) for dtype in types]
     return [*work, ("Dask", _routing)]

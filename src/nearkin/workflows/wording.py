@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from nearkin.columns.notes import Note, Remedy
 
 _LEARNED = {"none": "", "weights": ", learned feature weights", "map": ", a learned linear map"}
+_CLEAR_SILHOUETTE = 0.5
 _MAX_NAMED, _MAX_SIDE_BY_SIDE = 20, 12
 
 
@@ -86,6 +87,8 @@ def structure_words(summary: dict[str, Any]) -> str:
     )
     if summary["is_weak"]:
         return f"The structure is weak ({figures}): take these as cuts, and not as natural groups."
+    if summary["silhouette"] <= _CLEAR_SILHOUETTE:
+        return f"The clusters touch or overlap ({figures})."
     return f"The clusters stand apart ({figures})."
 
 
