@@ -18,9 +18,10 @@ from nearkin.columns.table import Table
 from nearkin.files.options import ReadOptions
 from nearkin.files.pieces import Piece, passed_columns, passed_names
 from nearkin.files.reading import read_pieces
-from nearkin.learn.auto.base import Answers, AutoKNN, Explanation
+from nearkin.learn.auto.base import Answers, AutoKNN
 from nearkin.learn.auto.clusters import ClusterModel
 from nearkin.learn.auto.estimators import AutoKNNClassifier
+from nearkin.learn.auto.explaining import Explanation
 from nearkin.learn.auto.features import usual_decimal
 from nearkin.search.threads import blocks
 from nearkin.workflows.clustering import Assignments

@@ -1,6 +1,5 @@
 """What the Auto estimators share: fitting, tuning the vote, and explaining."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
@@ -13,8 +12,12 @@ from nearkin.arrays import Array, Matrix
 from nearkin.columns.matching import TableLayout
 from nearkin.columns.meanings import TEXT, Columns
 from nearkin.estimating import Estimator, check_fitted
+from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
-from nearkin.learn.auto import features
+from nearkin.learn.auto import blending, features
+from nearkin.learn.auto.blending import Blender
+from nearkin.learn.auto.choosing import Choice, Chooser, Weighting
+from nearkin.learn.auto.explaining import Explanation, Shown, explanation
 from nearkin.learn.auto.features import FLAG, Encoded
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.inputs import (
@@ -23,13 +26,12 @@ from nearkin.learn.auto.inputs import (
     new_columns,
     training_columns,
 )
-from nearkin.learn.auto.judging import Judge, Vote, smoothed
 from nearkin.learn.auto.parts import Parts
 from nearkin.learn.auto.records import fit_features
 from nearkin.learn.auto.scaling import SCALES
 from nearkin.learn.auto.ties import Rings, TiedIndex
 from nearkin.learn.auto.tuning import LEARNED, Fixed, Tuner
-from nearkin.learn.auto.voting import Outcome, Voters, answered
+from nearkin.learn.auto.voting import Outcome, Voters
 from nearkin.learn.folds import group_folds
 from nearkin.search.equal_rows import row_hashes
 from nearkin.search.metric_table import ALIASES, NAMES
@@ -54,24 +56,6 @@ AMOUNT_SCORINGS = (
 _VOTES_AT_ONCE = 1 << 21
 
 
-class _Neighbors(NamedTuple):
-    predictions: Array
-    indices: Array  # rows of the training data
-    distances: Array  # after scaling and weighting
-    shares: Array  # of the vote
-    targets: Array
-
-
-class Explanation(_Neighbors):
-    """The neighbours behind each prediction. All but the first are shaped (queries, k).
-
-    Where more rows tie with the k-th than there are places left, they all vote, and an even sample
-    of them is shown. Each has its own small share, so that query's shares sum to less than 1.
-    """
-
-    tied: Array  # for each query, how many rows are as far as the k-th, that one included
-
-
 class Answers(NamedTuple):
     """All that one search tells about some rows."""
 
@@ -91,6 +75,12 @@ def _neutral_order(encoded: Encoded, targets: Array, seed: int) -> Array:
     return np.argsort(hashes)[np.random.default_rng(seed).permutation(len(hashes))]
 
 
+def _trends(parts: Parts, columns: Columns, own_rows: Array | None = None) -> Array | None:
+    if (adjustment := parts.adjustment) is None:
+        return None
+    return adjustment.trend.values(adjustment.scores(parts.features, columns, own_rows))
+
+
 class AutoKNN(Estimator):
     _own_scorings: tuple[str | None, ...] = AMOUNT_SCORINGS
     table_: (
@@ -105,6 +95,7 @@ class AutoKNN(Estimator):
         "scoring": [str, callable, None],
         "categorical": ["array-like", None],
         "text": ["array-like", None],
+        "adjust": ["boolean"],
         "random_state": ["random_state"],
         "n_jobs": [Integral, None],
     }
@@ -117,6 +108,7 @@ class AutoKNN(Estimator):
         learn: str | None = None,
         metric: str | None = None,
         weights: str | None = None,
+        adjust: bool = True,
         scoring: Any = None,
         categorical: Any = None,
         text: Any = None,
@@ -125,7 +117,7 @@ class AutoKNN(Estimator):
     ) -> None:
         self.n_neighbors, self.scale, self.learn = n_neighbors, scale, learn
         self.metric, self.weights, self.scoring = metric, weights, scoring
-        self.categorical, self.text = categorical, text
+        self.categorical, self.text, self.adjust = categorical, text, adjust
         self.random_state, self.n_jobs = random_state, n_jobs
 
     def __sklearn_tags__(self) -> Any:
@@ -176,77 +168,50 @@ class AutoKNN(Estimator):
         fitted = fit_features(columns)
         encoded = features.encode(fitted, columns)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        order = _neutral_order(encoded, self._voters(y).targets, seed)
+        order = _neutral_order(encoded, targets := self._voters(y).targets, seed)
         folds = None if groups is None else group_folds(group_codes(groups, len(y))[order])
-        geometry, settings = self._tune(encoded.take(order), y[order], seed, folds)
+        blender, is_free = None, self._is_free() and len(y) >= blending.MIN_ROWS
+        if is_free and (blender := Blender.fit(fitted, columns, order, targets[order], folds)):
+            encoded = encoded._replace(effects=features.effects_of(blender.features, columns))
+        choice = self._choose(encoded.take(order), y[order], seed, folds, is_free, blender)
+        geometry, settings, adjustment = choice.geometry, choice.settings, None
+        if blender and choice.blend:
+            fitted, adjustment = blender.features, blender.adjustment(choice.blend, order)
         points, kept = geometry.points(encoded), np.arange(len(y))
         if (thinned := self._thinned(points, y, order, geometry.metric, settings)) is not None:
             kept, columns, points = thinned, columns.take(thinned), points[thinned]
             # Condensing keeps what 1-NN needs; a larger k would outvote it.
             settings["n_neighbors"] = min(self.n_neighbors or 1, len(kept))
-        self.restore(Parts(fitted, geometry, settings, columns, y[kept], kept), points)
+        parts = Parts(fitted, geometry, settings, columns, y[kept], kept)
+        self.restore(replace(parts, adjustment=adjustment, sharpening=choice.sharpening), points)
         self.notes_ = notes
         return self
 
-    def _tune(
-        self, encoded: Encoded, y: Array, seed: int, folds: Array | None
-    ) -> tuple[Geometry, dict[str, Any]]:
+    def _is_free(self) -> bool:
+        """A user who fixes a setting gets plain kNN."""
+        fixed = (self.n_neighbors, self.scale, self.learn, self.metric, self.weights)
+        return self.adjust and all(one is None for one in fixed)
+
+    def _choose(
+        self,
+        encoded: Encoded,
+        y: Array,
+        seed: int,
+        folds: Array | None,
+        is_free: bool,
+        blender: Blender | None,
+    ) -> Choice:
         metric = ALIASES.get(self.metric or "", self.metric)
         fixed = Fixed(self.scale, metric, self.learn, self.weights, self.n_neighbors)
         tuners = self._tuners(y, Tuner(encoded, y, None, fixed, seed, self.n_jobs, folds=folds))
         if len(y) < 3:
-            settings = {
-                "n_neighbors": self.n_neighbors or 1,
-                "weights": self.weights or "uniform",
-                **tuners[0][0],
-            }
+            settings = {"n_neighbors": self.n_neighbors or 1, "weights": self.weights or "uniform"}
             geometry = Geometry.fit(self.scale or "zscore", self.metric or "euclidean", encoded)
-            return replace(geometry, text_weight=float(encoded.words is not None)), settings
-        first = tuners[0][1]
-        (geometry, found), votes = first.geometry(), first.votes()
-        best, options = votes[0], tuners[0][0]
-        if len(votes) * len(tuners) > 1:
-            judge = first.judge()
-            points = geometry.points(encoded)
-            if found is None:
-                found = first.search(points, geometry.metric, judge.anchors, votes, self.n_jobs)
-            losses = [
-                smoothed(self._losses(points, y, more, judge, found, votes), votes)
-                for more, _ in tuners
-            ]
-            which, index = np.unravel_index(np.argmin(losses), np.shape(losses))
-            best, options = votes[index], tuners[which][0]
-        return geometry, {
-            "n_neighbors": self.n_neighbors or best.k,
-            "weights": best.weights,
-            **options,
-        }
-
-    def _losses(
-        self,
-        points: Matrix,
-        y: Array,
-        options: Any,
-        judge: Judge,
-        found: Rings,
-        votes: list[Vote],
-    ) -> Array:
-        if not callable(self.scoring) and self.scoring in self._own_scorings:
-            return judge.losses(found, votes)
-        from sklearn.metrics import get_scorer
-
-        voters, queries, scores = self._voters(y, **options), points[judge.anchors], []
-        if voters.classes is None:  # which were scaled for tuning
-            means = found.votes.shares * (np.abs(y).max() or 1)
-            found = found._replace(votes=found.votes._replace(shares=means))
-        for weights, k in votes:
-            ballots = vote.nearest_ballots(found.distances[:, :k], found.numbers[:, :k], weights)
-            model = answered(queries, voters.outcome(found, ballots), voters.classes)
-            with warnings.catch_warnings(action="ignore"):  # as for a class that is never predicted
-                scores.append(get_scorer(self.scoring)(model, queries, y[judge.anchors]))
-        if np.isnan(scores).all():
-            raise ValueError(f"scoring={self.scoring!r} gave NaN for every choice")
-        return -np.nan_to_num(scores, nan=-1e300)
+            geometry = replace(geometry, text_weight=float(encoded.words is not None))
+            return Choice(0.0, geometry, settings | tuners[0][0])
+        is_own = not callable(self.scoring) and self.scoring in self._own_scorings
+        weightings = [Weighting(more, tuner, self._voters(y, **more)) for more, tuner in tuners]
+        return Chooser(weightings, y, None if is_own else self.scoring, is_free).choose(blender)
 
     def parts(self) -> Parts:
         """What was learned, as a model file holds it."""
@@ -263,8 +228,11 @@ class AutoKNN(Estimator):
         )
         if points is None:
             points = geometry.points(features.encode(fitted, columns))
-        self._targets = self._voters(parts.y, settings.get("class_weight"))
-        self._index = TiedIndex(points, self._targets.targets, geometry.metric, self.n_jobs)
+        voters = self._voters(parts.y, settings.get("class_weight"))
+        blend = parts.adjustment.blend if parts.adjustment else None
+        self._targets = replace(voters, blend=blend, sharpening=parts.sharpening)
+        self._trends = _trends(parts, columns)
+        self._index = TiedIndex(points, voters.targets, geometry.metric, self.n_jobs, self._trends)
         self.features_, self.geometry_, self.sample_indices_ = fitted, geometry, parts.rows
         self._parts, self.notes_ = parts, []
         self.n_features_in_ = len(fitted)
@@ -282,6 +250,7 @@ class AutoKNN(Estimator):
             "learn": self.learn_,
             "metric": self.metric_,
             **settings,
+            "adjusted": blend is not None,
         }
         return self
 
@@ -297,7 +266,10 @@ class AutoKNN(Estimator):
         spreads = replace(self.geometry_, projection=None).dense(encoded).var(axis=0)[: len(owners)]
         if projection is not None:
             spreads *= (projection.reshape(len(owners), -1) ** 2).sum(axis=1)
-        sizes = np.sqrt(np.bincount(owners, spreads, len(self.features_)))
+        squares = np.bincount(owners, spreads, len(self.features_))
+        placed = [feature.axis is not None for feature in self.features_]
+        squares[placed] += (encoded.effects * self.geometry_.effect_weight).var(axis=0)
+        sizes = np.sqrt(squares)
         sizes[[feature.role == TEXT for feature in self.features_]] = self.geometry_.text_weight
         return sizes / (sizes.sum() or 1)
 
@@ -306,16 +278,22 @@ class AutoKNN(Estimator):
         check_fitted(self, "_index")
         return self.geometry_.points(features.encode(self.features_, new_columns(X, self)))
 
-    def _rings(self, X: Any, own_rows: Array | None = None) -> Iterator[Rings]:
-        points = self.points(X)
+    def _searches(
+        self, columns: Columns, own_rows: Array | None, trends: Array | None
+    ) -> Iterator[tuple[Rings, Ballots, Outcome]]:
+        points = self.points(columns)
         classes = 1 if self._targets.classes is None else len(self._targets.classes)
         k = min(self.n_neighbors_, len(self._parts.y) - (own_rows is not None))
         for block in blocks(points.shape[0], _VOTES_AT_ONCE // (k + classes)):
-            yield self._index.rings(points[block], k, None if own_rows is None else own_rows[block])
+            rings = self._index.rings(
+                points[block], k, None if own_rows is None else own_rows[block]
+            )
+            ballots, own = rings.ballots(self.weights_), None if trends is None else trends[block]
+            yield rings, ballots, self._targets.outcome(rings, ballots, own)
 
     def _outcomes(self, X: Any) -> Iterator[Outcome]:
-        for rings in self._rings(X):
-            yield self._targets.outcome(rings, rings.ballots(self.weights_))
+        parts, columns = self.parts(), new_columns(X, self)
+        return (outcome for _, _, outcome in self._searches(columns, None, _trends(parts, columns)))
 
     def predict(self, X: Any) -> Array:
         """Predict each row of ``X``. Missing values and unseen categories are allowed."""
@@ -326,32 +304,28 @@ class AutoKNN(Estimator):
 
         ``own_rows`` has, for each row, a position in ``sample_indices_`` to leave out or -1.
         """
-        pieces, reasons = [], []
-        for rings in self._rings(X, own_rows):
-            ballots = rings.ballots(self.weights_)
-            predictions, probabilities = self._targets.outcome(rings, ballots)
-            spreads = self._targets.spreads(rings, ballots) if probabilities is None else None
-            pieces.append((predictions, probabilities, spreads))
+        parts, columns, voters = self.parts(), new_columns(X, self), self._targets
+        trends, pieces, reasons = _trends(parts, columns, own_rows), [], []
+        for rings, ballots, outcome in self._searches(columns, own_rows, trends):
+            spreads = voters.spreads(rings, ballots) if voters.classes is None else None
+            pieces.append((*outcome, spreads))
             if explain:
-                shares, tied = (
-                    self._targets.shares(rings, ballots),
-                    rings.sizes[rings.numbers[:, -1]],
-                )
-                reasons.append((rings.rows, rings.distances, shares, tied))
+                tied = rings.sizes[rings.numbers[:, -1]]
+                reasons.append((rings.rows, rings.distances, voters.shares(rings, ballots), tied))
         joined: Any = [
             None if part[0] is None else np.concatenate(part) for part in zip(*pieces, strict=True)
         ]
-        explanation = None
+        why, outcome = None, Outcome(joined[0], joined[1])
         if explain:
-            rows, distances, shares, tied = map(np.concatenate, zip(*reasons, strict=True))
-            explanation = Explanation(
-                joined[0], self.sample_indices_[rows], distances, shares, self._parts.y[rows]
-            )
-            explanation.tied = tied
-        return Answers(joined[0], joined[1], joined[2], explanation)
+            shown = Shown(*map(np.concatenate, zip(*reasons, strict=True)))
+            chosen = np.zeros(len(shown.rows), np.intp)
+            chosen = chosen if voters.classes is None else voters.classes.searchsorted(joined[0])
+            both = None if trends is None or self._trends is None else (trends, self._trends)
+            why = explanation(parts, columns, outcome, shown, chosen, both)
+        return Answers(*outcome, joined[2], why)
 
     def explain(self, X: Any) -> Explanation:
-        """The neighbours behind each prediction, nearest first, with their shares of the vote."""
+        """The neighbours behind each prediction, with their adjustments and shares."""
         return cast(Explanation, self.answer(X, explain=True).explanation)
 
     def training_rows(self, indices: Any) -> Columns:

@@ -37,6 +37,10 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         Whether to learn a weight per feature, or a linear map, after scaling.
     metric : str, optional
     weights : {"uniform", "distance", "inverse_square", "gaussian"}, optional
+    adjust : bool, default=True
+        Where validation says that it helps, adjust each neighbour's target for how it differs from
+        the query; and calibrate probabilities. Fixing any of the five above, or ``condense``, turns
+        this off too, and leaves plain kNN.
     scoring : str or callable, optional
         What to be good at: accuracy by default. "balanced_accuracy" weighs all classes alike.
     class_weight : {"none", "balanced"}, optional
@@ -81,6 +85,7 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         learn: str | None = None,
         metric: str | None = None,
         weights: str | None = None,
+        adjust: bool = True,
         scoring: Any = None,
         class_weight: Any = None,
         condense: bool = False,
@@ -90,8 +95,9 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         n_jobs: int | None = None,
     ) -> None:
         super().__init__(
-            n_neighbors, scale=scale, learn=learn, metric=metric, weights=weights, scoring=scoring,
-            categorical=categorical, text=text, random_state=random_state, n_jobs=n_jobs,
+            n_neighbors, scale=scale, learn=learn, metric=metric, weights=weights, adjust=adjust,
+            scoring=scoring, categorical=categorical, text=text, random_state=random_state,
+            n_jobs=n_jobs,
         )  # fmt: skip
         self.class_weight, self.condense = class_weight, condense
 
@@ -101,6 +107,9 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
     def classes_(self) -> Any:
         check_fitted(self, "_index")
         return self._targets.classes
+
+    def _is_free(self) -> bool:
+        return super()._is_free() and not self.condense
 
     def _check_target(self, y: Array) -> Array:
         return label_columns(check_array(y, dtype=None, ensure_2d=False, input_name="y"))[0][:, 0]
@@ -142,7 +151,7 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
         return np.sort(order[edited[kept]])
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the neighbours, in the order of ``classes_``.
+        """Each class's probability, in the order of ``classes_``. In plain kNN, its share.
 
         Class weights change what ``predict`` decides, and not these.
         """

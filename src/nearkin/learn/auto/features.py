@@ -14,6 +14,7 @@ from scipy import sparse
 from nearkin.arrays import Array
 from nearkin.columns.meanings import CATEGORY, NUMBER, TEXT, VECTOR, Meaning, is_blank
 from nearkin.columns.rereading import ColumnReader
+from nearkin.learn.trend.model import Axis, category_places, number_places, read
 from nearkin.search.checks import check_fits
 
 MAX_WORDS = 100_000
@@ -56,6 +57,7 @@ class Feature:
     # word's inverse frequency.
     statistics: Array = field(default_factory=lambda: np.empty(0))
     has_codewords: bool = False
+    axis: Axis | None = None  # if the model has a trend, and the column is in it
 
     @property
     def role(self) -> str:
@@ -97,6 +99,12 @@ class Feature:
         """Each category's position in ``levels``, or -1 if it is missing or unseen."""
         return np.fromiter(map(self._positions.get, column, repeat(-1)), np.int64, len(column))
 
+    def places(self, column: Array) -> Array:
+        assert self.axis is not None
+        if self.role == NUMBER:
+            return number_places(self.axis.knots, column)
+        return category_places(len(self.axis.effects) - 1, self.codes(column))
+
     @cached_property
     def patterns(self) -> Array:
         """The int8 row for each category, and last a row of zeros for one that is not known."""
@@ -135,6 +143,7 @@ class Encoded(NamedTuple):
     flags: Array  # int8: each category's flags or codeword
     vectors: tuple[Array, ...]  # each less its mean
     words: Any  # sparse, or None
+    effects: Array  # of the columns that have an axis
 
     @property
     def width(self) -> int:
@@ -144,7 +153,13 @@ class Encoded(NamedTuple):
     def take(self, rows: Any) -> Encoded:
         vectors = tuple(vector[rows] for vector in self.vectors)
         words = None if self.words is None else self.words[rows]
-        return Encoded(self.numbers[rows], self.flags[rows], vectors, words)
+        return Encoded(self.numbers[rows], self.flags[rows], vectors, words, self.effects[rows])
+
+
+def effects_of(features: list[Feature], columns: list[Array]) -> Array:
+    pairs = zip(features, columns, strict=True)
+    effects = [read(one.axis.effects, one.places(column)) for one, column in pairs if one.axis]
+    return np.column_stack([np.empty((len(columns[0]), 0)), *effects])
 
 
 def encode(features: list[Feature], columns: list[Array]) -> Encoded:
@@ -165,6 +180,7 @@ def encode(features: list[Feature], columns: list[Array]) -> Encoded:
         flags=np.hstack([np.empty((count, 0), np.int8), *flags]),
         vectors=tuple(f.filled(column) - f.statistics for f, column in by_role[VECTOR]),
         words=sparse.hstack(texts, format="csr") if texts else None,
+        effects=effects_of(features, columns),
     )
 
 

@@ -25,6 +25,7 @@ class Geometry:
     projection: Array | None = None
     text_weight: float = 0.0
     vector_factors: tuple[float, ...] = ()  # one for all of a vector's numbers
+    effect_weight: float = 0.0  # of each column's effect on the target, as a coordinate more
 
     @classmethod
     def fit(cls, scale: str, metric: str, encoded: Encoded) -> Geometry:
@@ -41,7 +42,10 @@ class Geometry:
             points = np.hstack([points, encoded.flags * (self.flag_size / FLAG), *vectors])
         if not points.shape[1]:
             return np.zeros((len(points), 1))
-        return points if self.projection is None else mapped(points, self.projection)
+        points = points if self.projection is None else mapped(points, self.projection)
+        if self.effect_weight:
+            return np.hstack([points, encoded.effects * self.effect_weight])
+        return points
 
     def points(self, encoded: Encoded) -> Matrix:
         if not self.text_weight:

@@ -38,6 +38,40 @@ class Judge:
         brier = 1 - 2 * own + np.einsum("ij,ij->i", scores, scores) / totals**2
         return (winners != truth) + brier
 
+    def natural_importance(self) -> Array:
+        """As if no class weighed more than another."""
+        if self.class_weights is None:
+            return self.importance
+        natural = self.importance / self.class_weights[self.targets[self.anchors]]
+        return natural / natural.sum()
+
+    def truths(self) -> Array:
+        """The anchors' amounts as a column, or a flag for each class."""
+        own = self.targets[self.anchors][:, None]
+        return (
+            own if self.class_weights is None else 1.0 * (own == np.arange(len(self.class_weights)))
+        )
+
+    def means(self, found: Rings, ballots: Ballots) -> Array:
+        """The neighbours' mean of the same."""
+        if self.class_weights is None:
+            return vote.average(ballots, found.votes.shares[:, None])
+        alike = np.ones(len(self.class_weights))
+        return vote.probabilities(vote.elect_mixed(ballots, found.votes, alike).scores)
+
+    def loss_of(self, estimates: Array) -> float:
+        """On the scale of ``losses``, for estimates of the ``truths``."""
+        if self.class_weights is None:
+            errors = (estimates.clip(self.targets.min(), self.targets.max()) - self.truths())[:, 0]
+            return float(
+                ((np.abs(errors) if self.is_absolute else errors**2) * self.importance).sum()
+            )
+        scores = vote.probabilities(estimates.clip(1e-9, 1) * self.class_weights)
+        is_wrong = scores.argmax(axis=1) != self.targets[self.anchors]
+        return float(
+            ((is_wrong + ((scores - self.truths()) ** 2).sum(axis=1)) * self.importance).sum()
+        )
+
     def losses(self, found: Rings, votes: list[Vote]) -> Array:
         by_k = {
             weights: vote.ballots_by_k(found.distances, found.numbers, weights)

@@ -6,6 +6,7 @@ from typing import Any
 from nearkin.arrays import Array
 from nearkin.columns.matching import TableLayout
 from nearkin.columns.meanings import Columns
+from nearkin.learn.auto.adjusting import Adjustment, Sharpening
 from nearkin.learn.auto.features import Feature
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.intervals import Calibration
@@ -22,6 +23,8 @@ class Parts:
     table: TableLayout | None = None
     ids: Array | None = None  # what the training table calls those rows, as text
     calibration: Calibration | None = None  # for amounts, from a test of the model
+    adjustment: Adjustment | None = None
+    sharpening: Sharpening | None = None  # for classes
 
     def layout(self) -> TableLayout:
         """The training table's; for a model fitted in Python, its columns and then a target."""

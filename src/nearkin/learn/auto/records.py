@@ -68,7 +68,7 @@ class RecordEncoder:
             sketch *= self.geometry.text_weight / SKETCH_WIDTH**0.5
             return np.hstack([self.geometry.dense(encoded), sketch])
         points = self.geometry.points(encoded)
-        if keeps_blanks and encoded.words is None:
+        if keeps_blanks and encoded.words is None and self.geometry.projection is None:
             numbers = (c for f, c in zip(self.features, columns, strict=True) if f.role == NUMBER)
             for place, column in enumerate(numbers):
                 points[np.isnan(column), place] = np.nan
@@ -85,4 +85,4 @@ class RecordEncoder:
 
 
 def _nothing() -> Encoded:
-    return Encoded(np.empty((1, 0)), np.empty((1, 0), np.int8), (), None)
+    return Encoded(np.empty((1, 0)), np.empty((1, 0), np.int8), (), None, np.empty((1, 0)))

@@ -26,6 +26,7 @@ class Rings(NamedTuple):
     rows: Array  # (queries, k): one of that ring's rows, another for each place
     sizes: Array  # of each ring
     votes: Mixtures  # each ring's shares of the classes or, under label 0, its mean amount
+    trends: Array | None = None  # each ring's mean of the trend's values
 
     def ballots(self, weights: vote.Weights) -> Ballots:
         return vote.nearest_ballots(self.distances, self.numbers, weights)
@@ -61,7 +62,14 @@ def _joined_votes(parts: list[Mixtures]) -> Mixtures:
 class TiedIndex:
     """Training rows with their class codes (integers) or amounts (floats)."""
 
-    def __init__(self, points: Matrix, targets: Array, metric: str, n_jobs: int | None) -> None:
+    def __init__(
+        self,
+        points: Matrix,
+        targets: Array,
+        metric: str,
+        n_jobs: int | None,
+        trends: Array | None = None,
+    ) -> None:
         count, (order, starts) = len(targets), equal_rows(points)
         are_classes, is_distinct = targets.dtype.kind == "i", len(starts) > count
         labels = targets.astype(np.int64) if are_classes else np.zeros(count, np.int64)
@@ -76,9 +84,35 @@ class TiedIndex:
             ends = pairs.searchsorted(np.arange(len(starts)) * self._label_count)
             sums = Mixtures(ends, pairs % self._label_count, np.bincount(which, amounts))
         self._copies = Copies(starts=starts, rows=order, labels=labels, amounts=amounts, sums=sums)
+        self._trends = [] if trends is None else list(map(self._as_amounts, trends.T))
         self._sizes, self._entries = np.diff(starts), np.diff(sums.starts)
         self.index = Index(
             points if is_distinct else points[order[starts[:-1]]], metric, n_jobs=n_jobs
+        )
+
+    def _as_amounts(self, values: Array) -> Copies:
+        count, values = len(self._copies.starts) - 1, np.ascontiguousarray(values)
+        sums = np.bincount(self._point_of, values, count)
+        return self._copies._replace(
+            labels=np.zeros(len(values), np.int64),
+            amounts=values,
+            sums=Mixtures(np.arange(count + 1), np.zeros(count, np.int64), sums),
+        )
+
+    def _gather(
+        self, copies: Copies, found: Found, places: Places, first: int
+    ) -> tuple[Array, Mixtures]:
+        """The rings' sizes and mixtures."""
+        most = len(found.queries) * places.k
+        capacity = min(int(self._entries[found.points].sum()), most * self._label_count)
+        rings = Mixtures(
+            np.zeros(most + 1, np.int64), np.empty(capacity, np.int64), np.empty(capacity)
+        )
+        slots, counts = np.full(self._label_count, -1), np.empty(most, np.int64)
+        made = gather_rings(copies, found, slots, places, rings, counts, first)
+        used = rings.starts[made]
+        return counts[:made], Mixtures(
+            rings.starts[: made + 1], rings.labels[:used], rings.shares[:used]
         )
 
     def rings(self, queries: Matrix, k: int, own_rows: Array | None = None) -> Rings:
@@ -92,23 +126,16 @@ class TiedIndex:
                 return self.rings(queries[order[starts[:-1]]], k).take(distinct)
         own_rows = np.full(count, -1) if own_rows is None else own_rows.astype(np.int64)
         places = Places(k, np.empty((count, k)), *np.empty((2, count, k), np.int64))
-        sizes, votes = list[Array](), list[Mixtures]()
+        sizes, votes, trends = list[Array](), list[Mixtures](), list[Array]()
         for found in self._found(queries, k, own_rows):
-            most = len(found.queries) * k
-            capacity = min(int(self._entries[found.points].sum()), most * self._label_count)
-            rings = Mixtures(
-                np.zeros(most + 1, np.int64), np.empty(capacity, np.int64), np.empty(capacity)
-            )
-            slots, counts = np.full(self._label_count, -1), np.empty(most, np.int64)
-            made = gather_rings(
-                self._copies, found, slots, places, rings, counts, sum(map(len, sizes))
-            )
-            used = rings.starts[made]
-            sizes.append(counts[:made])
-            votes.append(
-                Mixtures(rings.starts[: made + 1], rings.labels[:used], rings.shares[:used])
-            )
-        return Rings(*places[1:], np.concatenate(sizes), _joined_votes(votes))
+            first = sum(map(len, sizes))
+            counts, mixtures = self._gather(self._copies, found, places, first)
+            sizes.append(counts)
+            votes.append(mixtures)
+            if means := [self._gather(one, found, places, first)[1].shares for one in self._trends]:
+                trends.append(np.column_stack(means))
+        all_trends = np.concatenate(trends) if trends else None
+        return Rings(*places[1:], np.concatenate(sizes), _joined_votes(votes), all_trends)
 
     def _found(self, queries: Matrix, k: int, own_rows: Array) -> Iterator[Found]:
         """One point more than k rows could need shows whether the last ring is whole."""

@@ -1,6 +1,7 @@
 """The vote of the Auto estimators, from rings of equally near rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from nearkin.arrays import Array
 from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
+from nearkin.learn.auto.adjusting import Blend, Sharpening
 from nearkin.learn.auto.ties import Rings
 from nearkin.learn.targets import Labels
 
@@ -25,13 +27,40 @@ class Voters:
     targets: Array  # class codes, or amounts
     classes: Array | None = None
     class_weights: Array | None = None
+    blend: Blend | None = None
+    sharpening: Sharpening | None = None
 
     @classmethod
     def of_classes(cls, y: Array, class_weight: Any) -> Voters:
         labels = Labels(y)
         return cls(labels.codes, labels.classes, labels.weights(class_weight))
 
-    def outcome(self, rings: Rings, ballots: Ballots) -> Outcome:
+    def outcome(self, rings: Rings, ballots: Ballots, trends: Array | None = None) -> Outcome:
+        """``trends`` are the queries', if the neighbours are adjusted."""
+        plain = self._plain(rings, ballots)
+        means = plain.predictions[:, None] if plain.probabilities is None else plain.probabilities
+        if self.blend and trends is not None and rings.trends is not None:
+            return self.decided(
+                self.blend(means, trends, vote.average(ballots, rings.trends)), trends
+            )
+        return (
+            plain._replace(probabilities=self.sharpening(means, None)) if self.sharpening else plain
+        )
+
+    def decided(self, estimates: Array, trends: Array) -> Outcome:
+        if self.classes is None or self.sharpening is None:
+            return Outcome(estimates[:, 0].clip(*self._range), None)
+        probabilities = self.sharpening(estimates, trends)
+        return Outcome(
+            self.classes[(probabilities * self.class_weights).argmax(axis=1)], probabilities
+        )
+
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        """No adjustment takes an amount past those that were seen, as to a negative price."""
+        return self.targets.min(), self.targets.max()
+
+    def _plain(self, rings: Rings, ballots: Ballots) -> Outcome:
         if self.classes is None or self.class_weights is None:
             return Outcome(vote.average(ballots, rings.votes.shares[:, None])[:, 0], None)
         winners, scores = vote.elect_mixed(ballots, rings.votes, self.class_weights)
@@ -42,6 +71,8 @@ class Voters:
     def spreads(self, rings: Rings, ballots: Ballots) -> Array:
         """How far the neighbours' amounts are from their mean, on average."""
         amounts = rings.votes.shares[rings.numbers]
+        if self.blend and rings.trends is not None:
+            amounts = amounts - self.blend.strength * rings.trends[rings.numbers, 0]
         weights = ballots.weights if len(ballots.weights) else np.ones(amounts.shape)
         weights = weights / weights.sum(axis=1, keepdims=True)
         return (weights * abs(amounts - (weights * amounts).sum(axis=1, keepdims=True))).sum(axis=1)
@@ -55,8 +86,10 @@ class Voters:
             rings.numbers[:, -1:]
         ]
         own = weights * held[rings.numbers] / (askers * rings.sizes[rings.numbers])
-        if self.class_weights is None:
-            return own / weights.sum(axis=1, keepdims=True)
+        if self.class_weights is None or self.blend:
+            return (
+                own / weights.sum(axis=1, keepdims=True) * (self.blend.share if self.blend else 1)
+            )
         scores = vote.elect_mixed(ballots, rings.votes, self.class_weights).scores
         return (
             own * self.class_weights[self.targets[rings.rows]] / scores.sum(axis=1, keepdims=True)
