@@ -41,6 +41,8 @@ def test_mixed_frames(convert):
         why.predictions[:2].tolist() == model.predict(convert(ASKED))[:2].tolist() == [False, True]
     )
     np.testing.assert_array_equal(why.targets, y[why.indices])
+    model.set_params(adjust=False).fit(convert(X), y)
+    why = model.explain(convert(ASKED))
     np.testing.assert_allclose(
         (why.shares * why.targets).sum(axis=1), model.predict_proba(convert(ASKED))[:, 1]
     )

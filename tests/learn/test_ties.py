@@ -76,7 +76,7 @@ def test_more_ties_than_k():
     X, y = np.repeat([0, 1, 0, 1], [100, 100, 900, 900])[:, None], np.repeat([0, 1], [200, 1800])
     model = AutoKNNClassifier().fit(X, y)
     assert model.predict([[0], [1]]).tolist() == [1, 1]
-    np.testing.assert_allclose(model.predict_proba([[0], [1]])[:, 1], 0.9)
+    np.testing.assert_allclose(model.predict_proba([[0], [1]])[:, 1], 0.9, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

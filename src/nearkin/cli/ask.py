@@ -4,6 +4,7 @@ from typing import Any
 from nearkin.cli import printing
 from nearkin.cli.options import Decimal, JsonFlag, ModelArgument
 from nearkin.files.terminal import printable
+from nearkin.workflows.wording import signed
 
 EXAMPLE = "nearkin ask penguins.model"
 _MAX_SHOWN_COLUMNS, _MAX_SHOWN_NEIGHBORS = 8, 15
@@ -34,6 +35,53 @@ def _prompt(question: Any, decimal: str | None) -> Any:
             return column
 
 
+def _show_account(result: dict[str, Any], is_class: bool) -> None:
+    """How the parts add up."""
+    theirs = sum(
+        one["share"]
+        * (
+            (one["target"] == result["prediction"] if is_class else one["target"])
+            + one["adjustment"]
+        )
+        for one in result["neighbors"]
+    )
+    words = "{:.0%}".format if is_class else printing.number
+    parts = [f"{words(theirs)} from the {len(result['neighbors'])} adjusted neighbours"]
+    if share := result["trend_share"]:
+        parts.append(
+            f"{words(share * result['trend'])} from the trend of all rows "
+            f"({words(result['trend'])}, with a share of {share:.0%})"
+        )
+    if abs(result["rest"]) > 1e-9 * abs(theirs):
+        reason = "calibration and ties" if is_class else "ties, or the ends of the training range"
+        parts.append(f"{words(result['rest'])} from {reason}")
+    printing.say(f"That is {', and '.join(parts)}.")
+
+
+def _show(result: dict[str, Any]) -> None:
+    neighbors, is_class, is_adjusted = result["neighbors"], "share" in result, result["adjusted"]
+    if is_class:
+        meaning = "likely" if result["is_calibrated"] else "of the vote"
+        printing.say(f"Prediction: {result['prediction']} ({result['share']:.0%} {meaning})")
+    else:
+        printing.say(f"Prediction: {printing.number(result['prediction'])}")
+    if is_adjusted:
+        _show_account(result, is_class)
+    names = result["columns"][: _MAX_SHOWN_COLUMNS // (1 + is_adjusted)]
+    rows = [
+        [one.get("id", one["row"]), one["target"], one["distance"], f"{one['share']:.0%}"]
+        + [signed(one["adjustment"]), one["causes"]] * is_adjusted
+        + [one["values"][name] for name in names]
+        for one in neighbors[:_MAX_SHOWN_NEIGHBORS]
+    ]
+    last = sum(one["distance"] == neighbors[-1]["distance"] for one in neighbors)
+    voters = len(neighbors) - last + result["tied"]
+    ties = f" ({result['tied']:,} tied, and shared the last places)" * (voters > len(neighbors))
+    printing.say(f"The nearest {len(rows)} of the {voters:,} neighbours that voted{ties}:")
+    heads = ["id" if "id" in neighbors[0] else "row", result["target"], "distance", "share"]
+    printing.show_table([heads + ["adjustment", "mainly for"] * is_adjusted + names, *rows])
+
+
 def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False) -> None:
     """Ask for each value, then predict and show the neighbours. An empty line means unknown."""
     with printing.progress(f"Loading {model}"):
@@ -45,40 +93,4 @@ def run(model: ModelArgument, decimal: Decimal = None, as_json: JsonFlag = False
         fitted,
         [_prompt(Question(fitted, index), decimal) for index in range(fitted.n_features_in_)],
     )
-    if as_json:
-        printing.show_json(result)
-        return
-    neighbors, is_class = result["neighbors"], "share" in result
-    prediction = (
-        f"{result['prediction']} ({result['share']:.0%} of the vote)"
-        if is_class
-        else printing.number(result["prediction"])
-    )
-    printing.say(f"Prediction: {prediction}")
-    names = result["columns"][:_MAX_SHOWN_COLUMNS]
-    rows = [
-        [
-            one.get("id", one["row"]),
-            one["target"],
-            one["distance"],
-            f"{one['share']:.0%}",
-            *map(one["values"].get, names),
-        ]
-        for one in neighbors[:_MAX_SHOWN_NEIGHBORS]
-    ]
-    last = sum(one["distance"] == neighbors[-1]["distance"] for one in neighbors)
-    voters = len(neighbors) - last + result["tied"]
-    ties = f" ({result['tied']:,} tied, and shared the last places)" * (voters > len(neighbors))
-    printing.say(f"The nearest {len(rows)} of the {voters:,} neighbours that voted{ties}:")
-    printing.show_table(
-        [
-            [
-                "id" if "id" in neighbors[0] else "row",
-                result["target"],
-                "distance",
-                "share",
-                *names,
-            ],
-            *rows,
-        ]
-    )
+    (printing.show_json if as_json else _show)(result)

@@ -196,6 +196,12 @@ class Learning:
     plain: Annotated[
         bool, Option("--plain", help="No tuning: k 5, minmax, euclidean, uniform, unless given.")
     ] = False
+    adjust: Annotated[
+        bool,
+        Option(
+            help="Adjust neighbours for how they differ, if that helps and no setting is fixed."
+        ),
+    ] = True
     balanced: Annotated[
         bool, Option("--balanced", help="Count a rare class as much as a common one.")
     ] = False
@@ -253,6 +259,7 @@ class Learning:
             self.balanced,
             self.condense,
             self.seed,
+            self.adjust,
         )
 
     def as_task(self, table: Path, roles: Roles, reading: Reading) -> Task:

@@ -47,6 +47,8 @@ def show_test(summary: dict[str, Any]) -> None:
     )
     say(f"Baseline (always the majority class): {summary['baseline_error_rate']:.1%}")
     say(f"Balanced accuracy: {summary['balanced_accuracy']:.1%}")
+    if summary["log_loss"] is not None:
+        say(f"Log loss of the probabilities: {summary['log_loss']:.3f}")
     for name, value in two_class_facts(summary).items():
         say(f"{name}: {value}")
 

@@ -12,6 +12,7 @@ from nearkin.files.archives import Reader, require
 from nearkin.learn.auto.features import Feature
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.scaling import SCALES, Scaling
+from nearkin.learn.trend.model import Axis
 from nearkin.search.metric_table import NAMES
 
 
@@ -20,6 +21,12 @@ def encoder_entries(
 ) -> tuple[dict[str, Any], dict[str, Array]]:
     """Entries for a manifest, and arrays."""
     arrays = {f"statistics{index}": one.statistics for index, one in enumerate(features)}
+    for index, one in enumerate(features):
+        arrays |= (
+            {f"{name}{index}": part for name, part in one.axis._asdict().items()}
+            if one.axis
+            else {}
+        )
     described = [
         {
             "name": one.name,
@@ -42,6 +49,7 @@ def encoder_entries(
         "flag_size": geometry.flag_size,
         "text_weight": geometry.text_weight,
         "vector_factors": geometry.vector_factors,
+        "effect_weight": geometry.effect_weight,
     }
     return manifest, arrays
 
@@ -57,12 +65,26 @@ def _meaning(entry: dict[str, Any]) -> Meaning:
     return meaning
 
 
+def _axis(archive: Reader, index: int, role: str) -> Axis:
+    knots, grades, effects = axis = Axis(
+        *(floats(archive, f"{name}{index}") for name in Axis._fields)
+    )
+    is_valid = all(part.ndim == 1 and np.isfinite(part).all() for part in axis)
+    is_valid = is_valid and len(grades) == len(effects) > 1 and grades.min() >= 0
+    require(
+        is_valid and (role == CATEGORY or (role == NUMBER and len(knots) + 1 == len(effects))),
+        "axis",
+    )
+    return axis
+
+
 def _feature(entry: dict[str, Any], archive: Reader, index: int) -> Feature:
     name, levels, meaning = entry["name"], entry["levels"], _meaning(entry["meaning"])
     require(all(isinstance(text, str) for text in [name, *levels]), "text")
     size = {NUMBER: (3,), VECTOR: None, CATEGORY: (0,), TEXT: (len(levels),)}[meaning.role]
     statistics = floats(archive, f"statistics{index}", size)
-    return Feature(name, meaning, levels, statistics, bool(entry["has_codewords"]))
+    axis = _axis(archive, index, meaning.role) if f"effects{index}" in archive else None
+    return Feature(name, meaning, levels, statistics, bool(entry["has_codewords"]), axis)
 
 
 def stored_features(manifest: dict[str, Any], archive: Reader) -> list[Feature]:
@@ -82,6 +104,7 @@ def stored_geometry(manifest: dict[str, Any], archive: Reader, features: list[Fe
         projection,
         float(manifest["text_weight"]),
         tuple(map(float, manifest["vector_factors"])),
+        float(manifest.get("effect_weight", 0)),
     )
     require(len(geometry.vector_factors) == sum(one.role == VECTOR for one in features), "vectors")
     return geometry

@@ -9,6 +9,7 @@ import numpy as np
 from nearkin import __version__
 from nearkin.arrays import Array
 from nearkin.columns.meanings import CATEGORY, TEXT, VECTOR, Columns
+from nearkin.files.adjustments import adjustment_entries, stored_adjustment
 from nearkin.files.archives import Reader, check_memory, reading, require, writing
 from nearkin.files.encoders import (
     encoder_entries,
@@ -18,6 +19,7 @@ from nearkin.files.encoders import (
     stored_layout,
 )
 from nearkin.files.migrations import migrated
+from nearkin.learn.auto.adjusting import Sharpening
 from nearkin.learn.auto.base import METRICS, AutoKNN
 from nearkin.learn.auto.clusters import ClusterModel
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
@@ -64,6 +66,11 @@ def _entries(model: AutoKNN) -> tuple[dict[str, Any], dict[str, Array]]:
         entry["values"], arrays[f"column{index}"] = (
             _coded(column) if column.dtype == object else (None, column)
         )
+    if parts.adjustment is not None:
+        manifest["adjustment"], more = adjustment_entries(parts.adjustment)
+        arrays |= more
+    if parts.sharpening is not None:
+        manifest["sharpening"] = parts.sharpening._asdict()
     labels, arrays["targets"] = _coded(parts.y) if parts.y.dtype == object else (None, parts.y)
     manifest |= {
         "kind": "classifier" if is_classifier else "regressor",
@@ -145,6 +152,15 @@ def _model(manifest: dict[str, Any], archive: Reader, n_jobs: int | None) -> Aut
         tested = floats(archive, "calibration")
         require(tested.ndim == 2, "calibration")
         parts = replace(parts, calibration=Calibration(*tested))
+    classes = len(set(y.tolist())) if manifest["kind"] == "classifier" else 0
+    if entry := manifest.get("sharpening"):
+        parts = replace(parts, sharpening=Sharpening(float(entry["power"]), float(entry["floor"])))
+        require(classes and 0 < min(entry.values()) <= max(entry.values()) < 100, "sharpening")
+    if entry := manifest.get("adjustment"):
+        require(parts.sharpening or not classes, "sharpening")
+        parts = replace(
+            parts, adjustment=stored_adjustment(entry, archive, features, len(kept), classes)
+        )
     return model.restore(replace(parts, table=parts.layout()))
 
 

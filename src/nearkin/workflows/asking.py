@@ -14,7 +14,7 @@ from nearkin.learn.auto.base import AutoKNN
 from nearkin.learn.auto.estimators import AutoKNNClassifier
 from nearkin.learn.auto.features import usual_decimal
 from nearkin.workflows.new_rows import is_far_out, training_range
-from nearkin.workflows.prediction import neighbor_names, telling_features
+from nearkin.workflows.prediction import cause_words, neighbor_names, telling_features
 from nearkin.workflows.wording import advised
 
 _MAX_LISTED = 12
@@ -74,6 +74,7 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
     why = model.explain(columns)
     rows, targets = model.training_rows(why.indices[0]), why.targets[0].tolist()
     ids = neighbor_names(model, why.indices[0])
+    causes = cause_words(model, why.causes[0], why.cause_sizes[0])
     neighbors = [
         {
             "row": int(why.indices[0, rank]),
@@ -81,6 +82,8 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
             "target": targets[rank],
             "distance": float(why.distances[0, rank]),
             "share": float(why.shares[0, rank]),
+            "adjustment": float(why.adjustments[0, rank]),
+            "causes": causes[rank],
             "values": {
                 feature.name: shown(column[rank], feature.meaning.kind)
                 for feature, column in zip(model.features_, rows, strict=True)
@@ -94,8 +97,9 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
         "prediction": why.predictions.tolist()[0],
     }
     if isinstance(model, AutoKNNClassifier):
-        result["share"] = float(
-            model.predict_proba(columns)[0, model.classes_ == why.predictions[0]].item()
-        )
+        result["share"] = float(why.estimates[0])
+    result["is_calibrated"] = model.parts().sharpening is not None
     result["columns"] = [model.features_[index].name for index in telling_features(model)]
+    result |= {"adjusted": model.choices_["adjusted"], "trend": float(why.trends[0])}
+    result |= {"trend_share": why.trend_share, "rest": float(why.rest[0])}
     return {**result, "neighbors": neighbors, "tied": int(why.tied[0])}

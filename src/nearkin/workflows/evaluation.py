@@ -30,6 +30,7 @@ class ModelOptions:
     balanced: bool = False
     condense: bool = False
     seed: int = 0
+    adjust: bool = True
 
     def settled(self) -> ModelOptions:
         if not self.plain:
@@ -55,6 +56,7 @@ def fit(dataset: Dataset, options: ModelOptions, split: Split, rows: Any = slice
         "scale": options.scale,
         "metric": options.metric,
         "weights": options.weights,
+        "adjust": options.adjust,
         "random_state": options.seed,
         "categorical": features.with_role(CATEGORY),
         "text": features.with_role(TEXT),

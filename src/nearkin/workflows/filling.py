@@ -47,7 +47,13 @@ def _filled(
         errors = [np.abs(guess - y[hidden]).mean() for guess in (guesses, np.median(y[seen]))]
     else:
         errors = [(guess != y[hidden]).mean() for guess in (guesses, np.bincount(y[seen]).argmax())]
-    model.restore(replace(model.parts(), columns=inputs.take(known), y=y, rows=np.arange(len(y))))
+    # Refitting is the safe way to meet a class that only the hidden cells had.
+    if is_amount or len(set(y[seen])) == len(set(y)):
+        model.restore(
+            replace(model.parts(), columns=inputs.take(known), y=y, rows=np.arange(len(y)))
+        )
+    else:
+        model.fit(inputs.take(known), y)
     report = {"hidden": len(hidden), "error": float(errors[0]), "baseline_error": float(errors[1])}
     return model.predict(inputs.take(np.isnan(values))), report
 

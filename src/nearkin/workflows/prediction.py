@@ -27,10 +27,11 @@ from nearkin.search.threads import blocks
 from nearkin.workflows.clustering import Assignments
 from nearkin.workflows.new_rows import NewRows
 from nearkin.workflows.own_rows import OwnRows
-from nearkin.workflows.wording import advised
+from nearkin.workflows.wording import advised, signed
 
 _ANSWER_CELLS = 1 << 21
 _TELLING_COLUMNS = 3
+_ACCOUNT = ["from_these_neighbors", "from_the_rest", "from_the_trend"]
 _OWN_ROWS = (
     "this is the training table, so each row was answered without itself; --with-self includes it"
 )
@@ -67,33 +68,47 @@ def telling_features(model: AutoKNN) -> list[int]:
     return np.argsort(-model.feature_weights_, kind="stable").tolist()
 
 
+def cause_words(model: AutoKNN, causes: Array, sizes: Array) -> list[str]:
+    """For each neighbour, such as "area +1200, rooms -300"."""
+    names = [feature.name for feature in model.features_]
+    return [
+        ", ".join(
+            f"{names[c]} {signed(size)}" for c, size in zip(own, parts, strict=True) if c >= 0
+        )
+        for own, parts in zip(causes.tolist(), sizes.tolist(), strict=True)
+    ]
+
+
+def part_of(why: Explanation, places: Array) -> Array:
+    """What the neighbours in these places of each query give to its estimate."""
+    parts = why.shares * (why.values + why.adjustments)
+    return np.take_along_axis(parts, places, axis=1).sum(axis=1)
+
+
 class _Explainer:
     """The columns that show the neighbours with the most say."""
 
     def __init__(self, model: AutoKNN, count: int) -> None:
-        self._model, self._count = (
-            model,
-            min(count, model.n_neighbors_, max(len(model.sample_indices_) - 1, 1)),
-        )
+        self._model, self._is_adjusted = model, model.choices_["adjusted"]
+        self._count = min(count, model.n_neighbors_, max(len(model.sample_indices_) - 1, 1))
         self._features = telling_features(model)[:_TELLING_COLUMNS]
-        parts = [
-            "",
-            "_target",
-            "_distance",
-            "_share",
-            *(f"_{model.features_[i].name}" for i in self._features),
-        ]
+        parts = ["", "_target", "_distance", "_share"]
+        parts += ["_adjustment", "_causes"] * self._is_adjusted
+        parts += [f"_{model.features_[index].name}" for index in self._features]
         ranks = range(1, self._count + 1)
-        self.names = [
-            *(f"neighbor_{rank}{part}" for rank in ranks for part in parts),
-            "tied_neighbors",
-        ]
+        self.names = [f"neighbor_{rank}{part}" for rank in ranks for part in parts]
+        self.names += ["tied_neighbors", *_ACCOUNT * self._is_adjusted]
 
     def columns(self, why: Explanation) -> Iterator[Any]:
         model, queries = self._model, np.arange(len(why.shares))
-        for places in np.argsort(-why.shares, axis=1, kind="stable").T[: self._count]:
-            yield neighbor_names(model, indices := why.indices[queries, places])
-            yield from (part[queries, places] for part in (why.targets, why.distances, why.shares))
+        order = np.argsort(-why.shares, axis=1, kind="stable")[:, : self._count]
+        for places in order.T:
+            own = queries, places
+            yield neighbor_names(model, indices := why.indices[own])
+            yield from (part[own] for part in (why.targets, why.distances, why.shares))
+            if self._is_adjusted:
+                yield why.adjustments[own]
+                yield cause_words(model, why.causes[own], why.cause_sizes[own])
             rows = model.training_rows(indices)
             for index in self._features:
                 kind, values = model.features_[index].meaning.kind, rows[index]
@@ -103,6 +118,9 @@ class _Explainer:
                     else [shown(v, kind) for v in values]
                 )
         yield why.tied
+        if self._is_adjusted:
+            listed, trend = part_of(why, order), why.trend_share * why.trends
+            yield from (listed, why.estimates - listed - trend, trend)
 
 
 class Predictions:
@@ -191,7 +209,11 @@ class Predictions:
             own = OwnRows(model.parts(), columns)
             self._own = own if own.is_training_table else None
             self._notices += [_OWN_ROWS] * own.is_training_table
-        for block in blocks(len(table), _ANSWER_CELLS // (len(self.names) + model.n_neighbors_)):
+        for block in blocks(
+            len(table),
+            _ANSWER_CELLS
+            // (len(self.names) + model.n_neighbors_ * (1 + 8 * bool(self._explainer))),
+        ):
             rows = columns.take(block)
             answers = model.answer(
                 rows, self._own and self._own.find(rows, self.rows), bool(self._explainer)

@@ -66,15 +66,17 @@ def _worst_mistakes(result: Evaluation) -> list[Any]:
             f"row {asked.row_numbers[row]}: predicted "
             f"{answer if dataset.has_classes else wording.number(answer)}"
         )
+        heads = ["distance", "share", "adjustment"][: 2 + model.choices_["adjusted"]]
         table = [
-            [title, "distance", "share", *map(dataset.table.name, positions(dataset))],
-            ["the row itself", "", "", *cells(asked, row)],
+            [title, *heads, *map(dataset.table.name, positions(dataset))],
+            ["the row itself", *[""] * len(heads), *cells(asked, row)],
         ]
         for rank, other in enumerate(result.first_trained[why.indices[worst, :_MAX_NEIGHBORS]]):
             measures = [
                 wording.number(why.distances[worst, rank]),
                 f"{why.shares[worst, rank]:.0%}",
-            ]
+                wording.signed(why.adjustments[worst, rank]),
+            ][: len(heads)]
             table.append(
                 [f"neighbour: row {dataset.row_numbers[other]}", *measures, *cells(dataset, other)]
             )

@@ -83,6 +83,17 @@ def _two_class_scores(result: Evaluation) -> dict[str, Any]:
     }
 
 
+def _log_loss(result: Evaluation) -> float | None:
+    """None if the probabilities were not kept, or an actual class had none."""
+    probabilities, places = result.probabilities, result.classes.searchsorted(result.actual)
+    if probabilities is None or len(result.classes) > MAX_LISTED_CLASSES:
+        return None
+    if not np.isin(result.actual, result.classes).all():
+        return None
+    given = probabilities[np.arange(len(places)), places]
+    return float(-np.log(given).mean()) if given.all() else None
+
+
 def _class_scores(result: Evaluation, is_balanced: bool) -> dict[str, Any]:
     classes, codes = np.unique(
         np.concatenate([result.actual, result.predicted]), return_inverse=True
@@ -100,6 +111,7 @@ def _class_scores(result: Evaluation, is_balanced: bool) -> dict[str, Any]:
         "error_rate": float(is_wrong.mean()),
         "accuracy": float((actual == predicted).mean()),
         "balanced_accuracy": float(np.average(1 - is_wrong, weights=balanced)),
+        "log_loss": _log_loss(result),
         "baseline_error_rate": float(is_baseline_wrong.mean()),
         "baseline_class": Counter(result.baseline.tolist()).most_common(1)[0][0],
         "score": "balanced_error_rate" if is_balanced else "error_rate",

@@ -19,11 +19,16 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def signed(value: float) -> str:
+    return ("+" if value > 0 else "") + number(float(f"{value:.3g}"))
+
+
 def model_words(choices: dict[str, Any]) -> str:
     balanced = ", balanced classes" if choices.get("class_weight") else ""
+    adjusted = ", adjusted neighbours" if choices["adjusted"] else ""
     return (
         f"k = {choices['k']}, scale {choices['scale']}{_LEARNED[choices['learn']]}, "
-        f"{choices['metric']} distance, {choices['weights']} votes{balanced}"
+        f"{choices['metric']} distance, {choices['weights']} votes{adjusted}{balanced}"
     )
 
 

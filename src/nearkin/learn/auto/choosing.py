@@ -18,8 +18,8 @@ from nearkin.learn.auto.tuning import Tuner
 from nearkin.learn.auto.voting import Outcome, Voters, answered
 
 # Where neighbours take less than this off the trend's loss, a better geometry would gain little.
-_MIN_GAIN_FOR_TUNING = 0.04
-_DOUBT, _GDOUBT = 0.0, 0.0
+_MIN_GAIN_FOR_TUNING = 0.1
+_DOUBT = 0.03
 
 
 class Choice(NamedTuple):
@@ -140,9 +140,8 @@ class Chooser:
 
 
 def _doubted(choice: Choice) -> float:
-    """A trend's shapes and a guided geometry have seen the rows that judge them."""
-    doubt = _DOUBT * bool(choice.blend) + _GDOUBT * bool(choice.geometry.effect_weight)
-    return choice.loss + doubt * abs(choice.loss)
+    """A geometry that the trend guides has seen the rows that judge it."""
+    return choice.loss + _DOUBT * abs(choice.loss) * bool(choice.geometry.effect_weight)
 
 
 def _ballots(found: Rings, one: Vote) -> vote.Ballots:
