@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nearkin import limits
+from nearkin.search import costs
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -52,3 +55,10 @@ def cli(tmp_path, monkeypatch, capfd):
 @pytest.fixture(scope="session")
 def penguins():
     return Path(__file__).parents[1] / "examples" / "penguins.csv"
+
+
+@pytest.fixture
+def every_thread(monkeypatch):
+    """Any job is large enough for all the threads that it is given, and a dozen run at once."""
+    monkeypatch.setattr(costs, "WAKING", 1e-3)
+    monkeypatch.setattr(limits, "usable_cores", lambda: 12)

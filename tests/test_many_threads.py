@@ -17,7 +17,6 @@ from nearkin import (
     limits,
     pairwise_distances,
 )
-from nearkin.search import costs
 from tests.oracle import (
     ENGINES,
     KINDS,
@@ -29,13 +28,6 @@ from tests.oracle import (
 )
 
 SEEDS, N_JOBS = st.integers(0, 2**32), st.integers(2, 256)
-
-
-@pytest.fixture
-def every_thread(monkeypatch):
-    """Any job is large enough for all the threads that it is given, and a dozen run at once."""
-    monkeypatch.setattr(costs, "WAKING", 1e-3)
-    monkeypatch.setattr(limits, "usable_cores", lambda: 12)
 
 
 @pytest.mark.parametrize("engine", [*ENGINES, "sparse"])

@@ -239,11 +239,15 @@ def test_lesser_processors_give_the_same_answers(rng, tmp_path, features):
     engines = "int8" if "vnni" in features else "(int8 or axes or cells or kd_tree)"
     chosen = f"euclidean and {engines} and not sqeuclidean or manhattan and int8"
     code = f"""
-        import joblib, numpy as np, pytest, sys
+        import joblib, nearkin, numpy as np, pytest, sys
         from nearkin.kernels.machine.instructions import HAS_BYTE_PRODUCTS, HAS_QUAD_PRODUCTS
         assert (HAS_BYTE_PRODUCTS, HAS_QUAD_PRODUCTS) == ({bool(features)}, {"vnni" in features})
         index, X, answer = joblib.load({str(tmp_path / "index")!r})
         np.testing.assert_array_equal(index.query(X, 3), answer)
+        halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(-1, 64)
+        halves = halves[np.isfinite(halves).all(axis=1)]
+        indexes = nearkin.Index(halves), nearkin.Index(halves.astype(float))
+        np.testing.assert_array_equal(*(one.query(np.ones((1, 64)), 992) for one in indexes))
         chosen = {chosen!r}
         sys.exit(pytest.main(["-p", "no:cacheprovider", "-n0", "tests/search/test_exactness.py",
         "-k", chosen]))

@@ -20,7 +20,7 @@ def number(value: float | None) -> str:
 
 
 def signed(value: float) -> str:
-    return ("+" if value > 0 else "") + number(float(f"{value:.3g}"))
+    return ("+" if value > 0 else "") + number(float(f"{value:.3g}") + 0.0)
 
 
 def model_words(choices: dict[str, Any]) -> str:
