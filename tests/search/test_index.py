@@ -225,3 +225,36 @@ def test_auto_takes_a_tree_for_a_few_wide_points_many_times_over(rng):
         [part[:20] for part in index.query(X[:5000], 5)], plain_distances(X[:20], X, "euclidean"), 5
     )
     assert index.algorithm_ == "kd_tree"
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("1.5", "row 30, column 1 is not a number"),
+        (2**53 + 1, "does not fit"),
+        (10**400, "does not fit"),
+        (None, "is not a number"),
+    ],
+)
+def test_long_lists_are_checked_like_short_ones(rng, cell, message):
+    rows = rng.random((40, 2)).tolist()
+    np.testing.assert_array_equal(Index(rows).rows()[0], rows)
+    with pytest.raises(ValueError, match="same number of columns"):
+        Index([*rows, [0.5]])
+    rows[30][1] = cell
+    with pytest.raises(ValueError, match=message):
+        Index(rows)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "manhattan", "inner_product"])
+def test_sparse_rows_with_common_and_unused_columns(rng, metric):
+    dense = rng.standard_normal((230, 40)) * (rng.random((230, 40)) < 1 / np.arange(1, 41))
+    dense[:200, 7] = 0  # only the queries have it
+    narrow = csr_array(dense)
+    wide = csr_array((narrow.data, narrow.indices * 2**20, narrow.indptr), (230, 2**26))
+    for rows in (narrow, wide):
+        index = Index(rows[:200], metric)
+        assert_nearest(
+            index.query(rows[200:], 5), plain_distances(dense[200:], dense[:200], metric), 5
+        )
+    assert len(pickle.dumps(index)) < 100_000

@@ -1,8 +1,10 @@
 """Turning what callers pass into what the engines take, or into a clear error."""
 
 import math
+import struct
 import sys
 from functools import cache
+from itertools import starmap
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +22,7 @@ _CHECKED_AT_ONCE = 1 << 19
 _MAX_SUMMED = 32
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 _ALWAYS_FITS = 1 << 26
+_MIN_PACKED_ROWS = 20
 
 
 def _cell(values: Array, index: int, sparse: Any = None) -> str:
@@ -166,12 +169,27 @@ def check_unrounded(data: Any, rows: Matrix, name: str) -> None:
     _objects_as_floats(np.where(np.abs(rows) >= 2**53, cells, 0), name)
 
 
+def _from_lists(data: Any) -> Array | None:
+    """Rows that start with a float, two or three times as fast as NumPy reads them."""
+    is_long = type(data) is list and len(data) >= _MIN_PACKED_ROWS
+    if not (is_long and type(data[0]) in (list, tuple) and data[0] and type(data[0][0]) is float):
+        return None
+    if not set(map(type, data)) <= {list, tuple}:
+        return None
+    try:
+        packed = bytearray().join(starmap(struct.Struct(f"{len(data[0])}d").pack, data))
+    except struct.error, OverflowError:  # which NumPy's reading will explain
+        return None
+    return np.frombuffer(packed).reshape(len(data), -1)
+
+
 def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool = False) -> Matrix:
     """``as_matrix``, but narrow types stay, and dense values are not checked to be finite."""
     if is_sparse(data):
         return _as_sparse(data, name, width, allow_nan)
     try:
-        values = data.to_numpy() if is_pandas_frame(data) else np.asarray(data)  # much sooner
+        values = data.to_numpy() if is_pandas_frame(data) else _from_lists(data)  # much sooner
+        values = np.asarray(data) if values is None else values
     except ValueError:
         raise ValueError(f"{name} must have the same number of columns in every row") from None
     _check_shape(values.shape, name, width, MAX_DENSE_COLUMNS)

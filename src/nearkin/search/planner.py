@@ -30,7 +30,10 @@ FILTERS = ("none", "float32", "int8", "axes", "cells")
 
 _ALWAYS_TREE_WIDTH = 4  # up to here, no data makes a scan faster
 _ALWAYS_TRIED_WIDTH = 11
-_MIN_TREE_ROWS = 16
+# Small jobs share the exact scan, since any other engine takes seconds to compile on first use.
+_MIN_TREE_ROWS = 256
+_MAX_SMALL_JOB = 5_000_000  # cycles
+_SMALL_CALL = 20_000  # counted for each query that comes alone
 _MIN_FOR_TRIALS = 100  # queries
 _MAX_TRIED_VALUES = 1 << 22  # a tree of more is first tried on a sample
 _MAX_COPIED_WIDTH = 32  # for a tree that takes more memory than the rows did
@@ -150,6 +153,10 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
     is_filtered = isinstance(engine, FilteredScanEngine)
     exactly = costs.unfiltered_query(metric.definition, rows, k)
     now = count * (scanning if is_filtered else exactly * (1 + 1 / count))
+    if not is_filtered:
+        now += count * _SMALL_CALL / len(latest.rows)
+        if now < _MAX_SMALL_JOB:
+            return engine
     trial = trials.Trial(metric, rows, latest)
     in_cells = _cycles_in_cells(settings, trial, count, count * scanning)
     may_be_tree = settings.algorithm == "auto" and metric.fits_kd_tree and not _is_compact(rows)

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
-from sklearn.metrics import roc_auc_score
 
 from nearkin.arrays import Array
 from nearkin.learn.auto.intervals import Calibration
 from nearkin.workflows.evaluation import MAX_LISTED_CLASSES, Evaluation
 from nearkin.workflows.splits import TIME
-from nearkin.workflows.targets import natural_order
+from nearkin.workflows.targets import mid_ranks, natural_order
 
 _COVERAGE = 0.9  # of the prediction intervals that are tested
 
@@ -67,15 +66,20 @@ def rare_probabilities(result: Evaluation) -> Array:
     return np.asarray(result.probabilities)[:, result.classes.tolist().index(rare_class(result))]
 
 
+def _auc(is_rare: Array, probabilities: Array) -> float:
+    """The Mann-Whitney statistic, as a share of the pairs."""
+    count = int(is_rare.sum())
+    above = mid_ranks(probabilities)[is_rare].mean() - (count + 1) / 2
+    return float(above / (len(is_rare) - count))
+
+
 def _two_class_scores(result: Evaluation) -> dict[str, Any]:
     if (rare := rare_class(result)) is None:
         return {}
     is_rare, is_called = result.actual == rare, result.predicted == rare
     found = (is_rare & is_called).sum()
     return {
-        "auc": float(roc_auc_score(is_rare, rare_probabilities(result)))
-        if 0 < is_rare.mean() < 1
-        else None,
+        "auc": _auc(is_rare, rare_probabilities(result)) if 0 < is_rare.mean() < 1 else None,
         "rare_class": rare,
         "rare_share": float((result.dataset.y == rare).mean()),
         "precision": float(found / is_called.sum()) if is_called.any() else None,

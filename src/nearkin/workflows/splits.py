@@ -6,12 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import (
-    GroupKFold,
-    GroupShuffleSplit,
-    StratifiedGroupKFold,
-    TimeSeriesSplit,
-)
 
 from nearkin.arrays import Array
 from nearkin.columns.categories import read_categories
@@ -170,6 +164,9 @@ def _row_rounds(dataset: Dataset, options: SplitOptions, is_shuffled: bool) -> l
 
 
 def _group_rounds(dataset: Dataset, options: SplitOptions, groups: Array) -> list[Round]:
+    # Slow to import, and most tables need none of them.
+    from sklearn.model_selection import GroupKFold, GroupShuffleSplit, StratifiedGroupKFold
+
     count, folds = len(np.unique(groups)), options.folds
     if not folds:
         size = min(max(round(count * (options.holdout or 0)), 1), count - 1)
@@ -197,6 +194,8 @@ def _time_rounds(options: SplitOptions, times: Array) -> list[Round]:
     known = np.sort(times[~np.isnan(times)])
     moments = np.unique(known)
     if options.folds:
+        from sklearn.model_selection import TimeSeriesSplit
+
         spans = [
             moments[tested[[0, -1]]] for _, tested in TimeSeriesSplit(options.folds).split(moments)
         ]

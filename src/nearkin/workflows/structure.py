@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
 from nearkin.arrays import Array
 from nearkin.columns.meanings import DATE, NUMBER, TEXT
@@ -20,6 +19,7 @@ from nearkin.search.equal_rows import row_hashes
 from nearkin.search.index import Index
 from nearkin.workflows.datasets import Dataset
 from nearkin.workflows.groups import value_codes
+from nearkin.workflows.targets import mid_ranks
 
 _MIN_ROWS, _MIN_TIMES = 40, 10
 _MIN_LIKENESS = 0.3  # of neighbours in time, where 0 is chance and 1 is equal
@@ -39,7 +39,7 @@ def likeness(dataset: Dataset, pairs: tuple[Array, Array]) -> float:
         codes = value_codes(dataset.y)
         chance = 1 - ((np.bincount(codes) / len(codes)) ** 2).sum()
         return 1 - (codes[one] != codes[other]).mean() / chance if chance else 0.0
-    ranks = rankdata(dataset.y)
+    ranks = mid_ranks(dataset.y)
     return 1 - ((ranks[one] - ranks[other]) ** 2).mean() / (2 * ranks.var()) if ranks.var() else 0.0
 
 

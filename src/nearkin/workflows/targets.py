@@ -112,3 +112,9 @@ def natural_order(labels: list[str]) -> list[str]:
         return [int(piece) if index % 2 else piece.casefold() for index, piece in enumerate(pieces)]
 
     return sorted(sorted(labels), key=key)
+
+
+def mid_ranks(values: Array) -> Array:
+    """Ranks from 1, shared among equals. SciPy's would take longer to import than a small job."""
+    _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[kinds]

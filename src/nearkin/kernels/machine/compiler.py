@@ -36,7 +36,8 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _announce_compiling() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
+    # In a terminal or a notebook, but not in a program's log.
+    if sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules):
         print("nearkin: compiling for this processor; this happens once.", file=sys.stderr)
 
 

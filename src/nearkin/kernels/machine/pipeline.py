@@ -46,9 +46,8 @@ class _KernelLibrary(JITCodeLibrary):
         for function in self._final_module.functions:
             if function.linkage == Linkage.linkonce_odr:
                 function.linkage = Linkage.internal
-        made = self._codegen._module_pass_manager()
-        passes, *builder = made if isinstance(made, tuple) else (made,)  # before Numba 0.62
-        passes.run(self._final_module, *builder)
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
 
 
 class _HelperLibrary(_KernelLibrary):

@@ -18,7 +18,9 @@ from nearkin.kernels.distance.layout import Rows
 from nearkin.kernels.machine.bitmasks import bits
 from nearkin.kernels.machine.compiler import inline, kernel
 from nearkin.kernels.machine.spans import Span, stack_scratch, view
-from nearkin.kernels.machine.vectors import full, load, select, store
+from nearkin.kernels.machine.vectors import convert, full, load, select, store
+
+_LANES = 8
 
 
 class Postings(NamedTuple):
@@ -39,10 +41,26 @@ class KeyTerms(NamedTuple):
 
 
 @inline
-def _add_postings(postings: Postings, queries: Rows, query: int, sums: Span) -> None:
+def _add_column(postings: Postings, first: int, count: int, value: float, sums: Span) -> int:
+    """Add whole vectors of a column that has every row. Returns how many rows that was."""
+    for row in range(0, count & -_LANES, _LANES):
+        others = convert(load(postings.values, first + row, _LANES), np.float64)
+        terms = others * value
+        if postings.is_overlap:
+            terms = abs(others) + abs(value) - abs(others - value)
+        store(sums, row, load(sums, row, _LANES) + terms)
+    return count & -_LANES
+
+
+@inline
+def _add_postings(postings: Postings, queries: Rows, columns: Span, query: int, sums: Span) -> None:
+    count = len(sums) - MAX_OFFERED
     for entry in range(queries.offsets[query], queries.offsets[query + 1]):
-        column, value = queries.columns[entry], view(queries.values, np.float64)[entry]
-        for posting in range(postings.offsets[column], postings.offsets[column + 1]):
+        column, value = columns[entry], view(queries.values, np.float64)[entry]
+        first, stop = postings.offsets[column], postings.offsets[column + 1]
+        if stop - first == count:
+            first += _add_column(postings, first, count, value, sums)
+        for posting in range(first, stop):
             other = np.float64(postings.values[posting])
             if postings.is_overlap:
                 sums[postings.rows[posting]] += abs(other) + abs(value) - abs(other - value)
@@ -55,16 +73,20 @@ def inverted_search(
     job: Job,
     results: ResultSets,
     postings: Postings,
+    columns: Span,
     of_rows: KeyTerms,
     of_queries: KeyTerms,
     sums: Span,
 ) -> None:
-    """Answer the queries. ``sums`` is a zero for each row, and is left so."""
+    """Answer the queries, whose entries have these ``columns`` of the postings.
+
+    ``sums`` is a zero for each row and a block more, and is left so.
+    """
     result, keys = results.states[0], stack_scratch(np.float64, MAX_OFFERED)
     count = len(job.database.computer.rows.offsets) - 1
     for position in range(len(job.queries.order)):
         query = job.queries.order[position]
-        _add_postings(postings, job.queries.rows, query, sums)
+        _add_postings(postings, job.queries.rows, columns, query, sums)
         open_result_set(job, result, query, 1.0, 0.0)
         for first in range(0, count, MAX_OFFERED):
             shared = load(sums, first, MAX_OFFERED)

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
 
+from nearkin import forks
 from nearkin.arrays import Array, Matrix
 from nearkin.estimating import check_fitted
 from nearkin.learn.auto.base import CLASS_SCORINGS, AutoKNN
 from nearkin.learn.auto.intervals import Calibration
 from nearkin.learn.auto.tuning import Tuner
 from nearkin.learn.auto.voting import Voters
-from nearkin.learn.editing import Condenser, unopposed
 from nearkin.learn.targets import Labels, Values, label_columns
 from nearkin.search.index import Index
 from nearkin.sklearn_internals import StrOptions
@@ -137,6 +137,8 @@ class AutoKNNClassifier(ClassifierMixin, AutoKNN):
     ) -> Array | None:
         if not self.condense or len(y) < 5:
             return None
+        with forks.postponed:  # it imports most of scikit-learn
+            from nearkin.learn.editing import Condenser, unopposed
         options: dict[str, Any] = {"metric": metric, "n_jobs": self.n_jobs}
         points, y = points[order], y[order]
         labels, class_weight = Labels(y), settings["class_weight"]
