@@ -18,7 +18,7 @@ from nearkin.learn.auto.tuning import Tuner
 from nearkin.learn.auto.voting import Outcome, Voters, answered
 
 # Where neighbours take less than this off the trend's loss, a better geometry would gain little.
-_MIN_GAIN_FOR_TUNING = 0.1
+_MIN_GAIN_FOR_TUNING = 0.025
 _DOUBT = 0.03
 
 
