@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import sklearn.neighbors
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import nearkin
 from benchmarks import data, peers
@@ -91,18 +91,19 @@ def impute(name):
     return Case(shape(X, X[np.isnan(X).any(axis=1)], 5), contenders, check)
 
 
-def choose_k():
-    X, y = data.table("letter")
+def choose_k(name):
+    X, y = data.table(name)
     grid = GridSearchCV(
         sklearn.neighbors.KNeighborsClassifier(), {"n_neighbors": range(1, 31)}, cv=5
     )
     contenders = {OURS: nearkin.KNeighborsClassifierCV(range(1, 31), cv=5), "GridSearchCV": grid}
 
     def check(model):
-        assert 0.95 < model.best_score_ < 0.97
+        theirs = sklearn.neighbors.KNeighborsClassifier(model.n_neighbors_)
+        assert abs(model.best_score_ - cross_val_score(theirs, X, y).mean()) < 0.005
 
     return Case(
-        "20,000 × 16, 5 folds, k = 1 to 30",
+        f"{len(X):,} × {X.shape[1]}, 5 folds, k = 1 to 30",
         {n: Contender(partial(m.fit, X, y)) for n, m in contenders.items()},
         check,
     )
@@ -205,5 +206,6 @@ def workloads():
     yield "learn/condensing", partial(thin, False)
     yield "process/first-answer", start_up
     yield "process/evaluate-1000", partial(evaluate, 1000)
-    yield "huge/choosing-k", choose_k
+    yield "learn/choosing-k", partial(choose_k, "pendigits")
+    yield "huge/choosing-k", partial(choose_k, "letter")
     yield "huge/evaluate-1e6", partial(evaluate, 10**6)

@@ -1,5 +1,6 @@
 """Time and memory at ten times the size: `python -m benchmarks.scaling`."""
 
+import tempfile
 import time
 import tracemalloc
 
@@ -31,6 +32,24 @@ def within(X):
     nearkin.Index(X).neighborhoods(None, radius)
 
 
+def periodic_pairs(X):
+    nearkin.Index(X, boxsize=1).pairs((7 / len(X)) ** (1 / 3))
+
+
+def reloaded(X):
+    with tempfile.TemporaryDirectory() as folder:
+        nearkin.save(nearkin.Index(X), path := f"{folder}/index")
+        nearkin.load(path, mmap=True).query(X[:100], 10)
+
+
+def explained(X):
+    nearkin.AutoKNNRegressor().fit(X, X[:, 0] * X[:, 1]).explain(X[::9])
+
+
+def impute(X):
+    nearkin.KNNImputer().fit(X).transform(np.where(X[:1000] < 0.1, np.nan, X[:1000]))
+
+
 # name: (kind of data, rows, columns, the work)
 JOBS = {
     "10 neighbours of every row": ("uniform", 500_000, 3, nearest),
@@ -53,6 +72,14 @@ JOBS = {
     "AutoKNNClassifier.fit": (
         "uniform", 100_000, 8, lambda X: nearkin.AutoKNNClassifier().fit(X, classes(X))
     ),
+    "AutoKNNRegressor, fit and explain": ("uniform", 20_000, 8, explained),
+    "1000 queries among a tenth of the rows": (
+        "gaussian", 100_000, 64, lambda X: nearkin.Index(X).query(X[:1000], 10, where=X[:, 0] > 1.3)
+    ),
+    "saving, mapping and asking": ("gaussian", 100_000, 64, reloaded),
+    "pairs in a periodic box": ("uniform", 100_000, 3, periodic_pairs),
+    "LocalOutlierFactor": ("uniform", 100_000, 4, nearkin.LocalOutlierFactor().fit),
+    "KNNImputer, filling 1000 rows": ("uniform", 20_000, 8, impute),
 }  # fmt: skip
 
 

@@ -1,8 +1,10 @@
+import annotationlib
 import inspect
 import io
 import json
 import re
 import shutil
+from operator import attrgetter
 from pathlib import Path
 
 import matplotlib
@@ -72,3 +74,23 @@ def test_the_server_example_answers_within_a_tenant(tmp_path, monkeypatch):
         asked = {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": len(body), "REMOTE_USER": tenant}
         found = json.loads(names["app"](asked, lambda *_: None)[0])
         assert [names["tenants"][int(one[4:])] for one in found] == [tenant] * count
+
+
+def _written(function):
+    signature = inspect.signature(function, annotation_format=annotationlib.Format.STRING)
+    kept = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    return str(inspect.Signature(kept))
+
+
+def test_the_api_page_has_every_method_with_its_true_signature():
+    text = (ROOT / "docs" / "api.md").read_text("utf-8")
+    rows = "".join(line for line in text.splitlines() if line.startswith(("| `", "`Textbook")))
+    written = dict(re.findall(r"`([\w.]+)(\([^`]*\))`", rows))
+    assert written == {name: _written(attrgetter(name)(nearkin)) for name in written}
+    internal = {"engines", "snapshot", "parts", "restore", "calibration"}
+    for kind in (nearkin.Index, nearkin.AutoKNNClassifier, nearkin.AutoKNNRegressor):
+        methods = inspect.getmembers(kind, inspect.isfunction)
+        ours = {n for n, one in methods if n[0] != "_" and one.__module__.startswith("nearkin")}
+        assert ours - internal <= {name.partition(".")[2] for name in written}

@@ -9,7 +9,7 @@ from typing import Any
 
 from nearkin import forks, limits  # noqa: F401 (limits registers with threadpoolctl)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "search.index": ["Index"],
