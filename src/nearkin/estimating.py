@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearkin.arrays import Array, is_pandas_frame
 from nearkin.search import fast_paths
-from nearkin.search.checks import check_unmasked, check_unrounded, is_finite
+from nearkin.search.checks import check_unmasked, check_unrounded, from_lists, is_finite
 from nearkin.sklearn_internals import check_constraints, parameter_names
 
 NO_TARGET = "no_validation"
@@ -62,6 +62,8 @@ class Estimator(BaseEstimator):
             if not (is_plain and _NUMBERS.issuperset(X.dtypes.tolist())):
                 return None
             X, names = X.to_numpy(), labels if str in kinds else None
+        elif (packed := from_lists(X)) is not None:
+            X = packed
         if not (is_finite_array(X, self.n_jobs) and X.ndim == 2 and X.size):
             return None
         check_unrounded(given, X, "X")

@@ -169,7 +169,7 @@ def check_unrounded(data: Any, rows: Matrix, name: str) -> None:
     _objects_as_floats(np.where(np.abs(rows) >= 2**53, cells, 0), name)
 
 
-def _from_lists(data: Any) -> Array | None:
+def from_lists(data: Any) -> Array | None:
     """Rows that start with a float, two or three times as fast as NumPy reads them."""
     is_long = type(data) is list and len(data) >= _MIN_PACKED_ROWS
     if not (is_long and type(data[0]) in (list, tuple) and data[0] and type(data[0][0]) is float):
@@ -188,7 +188,7 @@ def as_numbers(data: Any, name: str, width: int | None = None, allow_nan: bool =
     if is_sparse(data):
         return _as_sparse(data, name, width, allow_nan)
     try:
-        values = data.to_numpy() if is_pandas_frame(data) else _from_lists(data)  # much sooner
+        values = data.to_numpy() if is_pandas_frame(data) else from_lists(data)  # much sooner
         values = np.asarray(data) if values is None else values
     except ValueError:
         raise ValueError(f"{name} must have the same number of columns in every row") from None

@@ -179,6 +179,9 @@ def review(settings: Settings, engine: Engine, latest: QueryBatch, count: float)
         ) or cells
     if not is_filtered and now <= filtering:
         return engine
+    is_free = not is_filtered and metric.space.norm == "l2" and not _is_compact(rows)
+    if is_free and trial.has_far_queries():
+        return _filtered(settings, rows, "float32")
     if in_bytes and count >= _MIN_FOR_TRIALS and count * scanning >= costs.MIN_TRIED / 2:
         return _best_filter(settings, engine, trial, count)
     return engine if is_filtered else _filtered(settings, rows, "int8" if in_bytes else "float32")

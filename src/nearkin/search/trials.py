@@ -20,6 +20,7 @@ _QUERIES = 10
 _DIMENSION_ROWS, _DIMENSION_NEIGHBORS = 400, 12
 _SHARE_ROWS, _THINNING = 2048, 8
 _CELL_THINNING = 12
+_SPREAD_ROWS, _FAR = 16, 6  # times as far from their centre as any of these
 _MIN_CAPTURED = 0.6  # of most rows' squared length, for axes to be worth a closer look
 _NO_RADIUS = np.array([np.inf])
 
@@ -84,6 +85,17 @@ class Trial:
 
     def share_left(self, encoder: Encoder, partition: Partition) -> float:
         return partition.share_left(self._batch.rows, self._limits(encoder))
+
+    def has_far_queries(self) -> bool:
+        """Whether they are so far outside the rows that 8 bits of them would tell little."""
+        queries = self._latest.rows
+        if len(queries) < _QUERIES or not (self._metric.space and self._metric.space.is_identity):
+            return False
+        sample = self.rows[:: len(self.rows) // _SPREAD_ROWS + 1].astype(np.float64)
+        with np.errstate(all="ignore"):
+            centre = sample.mean(axis=0)
+            nearest = ((queries[:: len(queries) // _QUERIES] - centre) ** 2).sum(axis=1).min()
+            return bool(nearest > _FAR**2 * ((sample - centre) ** 2).sum(axis=1).max() > 0)
 
     def crowding(self) -> Crowding:
         """How a sample of the rows lies around the queries."""

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.search.checks import as_numbers, check_count
+from nearkin.search.checks import as_numbers, check_count, check_unrounded, from_lists
 from nearkin.search.collectors import Neighborhoods
 
 
 def as_points(x: Any, name: str) -> Array:
+    if (packed := from_lists(x)) is not None:
+        check_unrounded(x, packed, name)
+        return packed
     points = x if type(x) is np.ndarray else np.asarray(x)
     if points.dtype.kind == "c":
         raise TypeError("KDTree does not work with complex data")

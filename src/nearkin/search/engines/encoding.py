@@ -35,6 +35,7 @@ from nearkin.kernels.scan.words import (
 from nearkin.search import threads
 from nearkin.search.spaces import Space
 
+_RUN, _MIN_ROWS_IN_RUNS, _MAX_BYTES_IN_RUNS = 16, 1 << 17, 256
 _ENCODED_AT_ONCE = 1 << 18  # values
 _SAMPLE_ROWS = 64
 _HEADROOM = 1.3  # beyond the range of a sample's widest column
@@ -52,6 +53,15 @@ def shuffled_places(count: int, first: int = 0) -> Array:
         stride += 1
     places = np.arange(min(first or count, count)) * stride
     return (places - places // count * count).astype(np.int32)  # NumPy's % is much slower
+
+
+def scanned_places(rows: Array) -> Array:
+    """``shuffled_places``, but many short rows stay in runs, which are far quicker to read."""
+    count = len(rows)
+    if count < _MIN_ROWS_IN_RUNS or rows.shape[1] * rows.itemsize > _MAX_BYTES_IN_RUNS:
+        return shuffled_places(count)
+    runs = shuffled_places(count // _RUN)[:, None] * _RUN + np.arange(_RUN, dtype=np.int32)
+    return np.append(runs, np.arange(runs.size, count, dtype=np.int32))
 
 
 def power_of_two_scale(sizes: Any) -> Any:

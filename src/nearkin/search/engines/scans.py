@@ -17,7 +17,7 @@ from nearkin.search import costs, fast_paths, threads
 from nearkin.search.computers import is_interpreted
 from nearkin.search.engines import self_joins
 from nearkin.search.engines.base import Engine, Plan, QueryBatch, Task, database_for
-from nearkin.search.engines.encoding import Encoder, shuffled_places
+from nearkin.search.engines.encoding import Encoder, scanned_places
 from nearkin.search.equal_rows import earlier_copies
 from nearkin.search.metrics import Metric
 from nearkin.search.spaces import SAME
@@ -140,7 +140,7 @@ class FilteredScanEngine(ScanEngine):
         vars(self)["_kept"] = self._packed_whole()
 
     def _arrange(self, tiers: Array | None) -> None:
-        self.places, self._tier_ends = shuffled_places(self.size), None
+        self.places, self._tier_ends = scanned_places(self._rows), None
         if tiers is not None:
             self.places = self.places[np.argsort(tiers[self.places], kind="stable")]
             self._tier_ends = np.cumsum(np.bincount(tiers))
