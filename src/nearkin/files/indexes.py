@@ -103,11 +103,16 @@ def _metric(archive: Reader, function: Any, keywords: dict[str, Any]) -> tuple[M
 
 
 def _dense(
-    archive: Reader, name: str, shape: tuple[int, int], settings: Settings, mmap: bool
+    archive: Reader,
+    name: str,
+    shape: tuple[int, int],
+    settings: Settings,
+    mmap: bool,
+    total: int = 0,
 ) -> Array:
     rows = archive.array(name, "fiu", shape, is_mapped=mmap)
     require(rows.dtype in (*NARROW_TYPES, np.float32, np.float64), "type of rows")
-    if mmap and (first_tree(settings, rows) or settings.metric.definition.check):
+    if mmap and (first_tree(settings, rows, total) or settings.metric.definition.check):
         # All of it is about to be read anyway.
         return _dense(archive, name, shape, settings, mmap=False)
     if not mmap:
@@ -149,7 +154,7 @@ def read(
         elif is_sparse:
             rows = _sparse(archive, name, shape, metric)
         else:
-            rows = _dense(archive, f"{name}_rows", shape, settings, mmap)
+            rows = _dense(archive, f"{name}_rows", shape, settings, mmap, end)
         if metric.function is not None and not segments:
             settings = replace(settings, metric=metrics.adapted(metric, rows, *recipe[2:]))
         segments.append(new_segment(settings, rows, numbers, is_own=True))

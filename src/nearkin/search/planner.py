@@ -30,8 +30,9 @@ FILTERS = ("none", "float32", "int8", "axes", "cells")
 
 _ALWAYS_TREE_WIDTH = 4  # up to here, no data makes a scan faster
 _ALWAYS_TRIED_WIDTH = 11
+_MIN_TREE_ROWS = 16
 # Small jobs share the exact scan, since any other engine takes seconds to compile on first use.
-_MIN_TREE_ROWS = 256
+_MAX_SMALL_INDEX = 255  # rows
 _MAX_SMALL_JOB = 5_000_000  # cycles
 _SMALL_CALL = 20_000  # counted for each query that comes alone
 _MIN_FOR_TRIALS = 100  # queries
@@ -97,24 +98,28 @@ def _filtered(settings: Settings, rows: Array, name: str) -> Engine:
     return FilteredScanEngine(settings.metric, rows, encoder, settings.n_jobs)
 
 
-def first_tree(settings: Settings, rows: Array) -> str | None:
-    """The kind of tree that is built for new dense rows at once, if any is."""
+def first_tree(settings: Settings, rows: Array, total: int = 0) -> str | None:
+    """The kind of tree that is built for new dense rows at once, if any is.
+
+    ``total`` is about how many rows the whole index has.
+    """
     metric, algorithm = settings.metric, settings.algorithm
     if metric.periods is not None:
         return "kd_tree" if algorithm != "brute" and metric.fits_kd_tree else None
     if algorithm in ("kd_tree", "ball_tree") and (metric.fits_kd_tree or metric.is_triangular):
         return algorithm
     is_narrow = _space_width(metric, rows) <= _ALWAYS_TREE_WIDTH and len(rows) >= _MIN_TREE_ROWS
+    is_narrow = is_narrow and max(total, len(rows)) > _MAX_SMALL_INDEX
     is_free = algorithm == "auto" and settings.filter is None
     return "kd_tree" if is_narrow and is_free and metric.fits_kd_tree else None
 
 
-def first_engine(settings: Settings, rows: Matrix, is_own: bool) -> Engine:
+def first_engine(settings: Settings, rows: Matrix, is_own: bool, total: int) -> Engine:
     """The engine for new rows, which are copied unless they are the index's own."""
     if is_sparse(rows):
         has_postings = settings.metric.definition.has_postings and settings.filter != "none"
         return (inverted.InvertedEngine if has_postings else ScanEngine)(settings.metric, rows)
-    if algorithm := first_tree(settings, rows):
+    if algorithm := first_tree(settings, rows, total):
         return _tree(settings, rows, algorithm)
     if settings.metric.function is not None and rows.dtype in NARROW_TYPES:
         rows, is_own = widened(rows), True

@@ -147,8 +147,8 @@ def joined(pieces: list[tuple[Matrix, Array]]) -> tuple[Matrix, Array]:
 
 
 def new_segment(settings: Settings, rows: Matrix, numbers: Array | range, is_own: bool) -> Segment:
-    choice = Choice(settings, planner.first_engine(settings, rows, is_own))
     first, last = int(numbers[0]), int(numbers[-1])
+    choice = Choice(settings, planner.first_engine(settings, rows, is_own, last + 1))
     return Segment(choice, first, None if last - first < len(numbers) else np.asarray(numbers))
 
 
