@@ -89,7 +89,7 @@ def test_the_api_page_has_every_method_with_its_true_signature():
     rows = "".join(line for line in text.splitlines() if line.startswith(("| `", "`Textbook")))
     written = dict(re.findall(r"`([\w.]+)(\([^`]*\))`", rows))
     assert written == {name: _written(attrgetter(name)(nearkin)) for name in written}
-    internal = {"engines", "snapshot", "parts", "restore", "calibration"}
+    internal = {"engines", "snapshot", "parts", "restore", "calibration", "intervals"}
     for kind in (nearkin.Index, nearkin.AutoKNNClassifier, nearkin.AutoKNNRegressor):
         methods = inspect.getmembers(kind, inspect.isfunction)
         ours = {n for n, one in methods if n[0] != "_" and one.__module__.startswith("nearkin")}

@@ -2,6 +2,7 @@
 
 import io
 import json
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -130,3 +131,50 @@ def test_draw_skips_blanks_and_keeps_row_numbers(cli):
     assert "skipped 1 row" in notices
     assert "2nd best" in output
     assert "(4, 7) row 3, at 1\n" in output
+
+
+def test_blanks_that_come_together_are_filled_from_what_is_left(cli):
+    lines = [
+        f"{n}.5,," if n in (5, 95) else f"{n}.5,{10 * n + n * 7 % 13},{20 * n + 2 * (n * 7 % 13)}"
+        for n in range(100)
+    ]
+    Path("t.csv").write_text("x,a,b\n" + "\n".join(lines))
+    summary = json.loads(cli("fill", "t.csv", "--json", "-o", "out.csv")[1])
+    assert pd.read_csv("out.csv").a[[5, 95]].tolist() == pytest.approx([56, 956], abs=15)
+    assert 1 < summary["filled"][0]["error"] < 10  # x leaves about 3 unknown
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda n: f"{n * 1370:.2e} kg",
+        lambda n: f"{n * 1.37e-13:.2e}",
+        lambda n: f"-${n * 2.5:.2f}",
+        lambda n: f"(${n * 2.5:.2f})",
+        lambda n: f"${n * 1000.5:,.2f}",
+        lambda n: f"{n * 1000.5:,.2f} €".translate(str.maketrans(",.", ".,")),
+        lambda n: f"{n:04}",
+        lambda n: f"{n}.0",
+        lambda n: f"{n - 4.5}%",
+    ],
+)
+def test_a_filled_number_is_written_like_the_others(cli, write):
+    cells = [write(n % 3 + 3) for n in range(30)]
+    pd.DataFrame({"kind": list("abc") * 10, "value": [None, *cells[1:]]}).to_csv(
+        "t.csv", index=False
+    )
+    assert frame(cli("fill", "t.csv"), dtype=str).value.tolist() == cells
+
+
+def test_fill_takes_decimals_and_leaves_a_nearly_empty_column(cli):
+    prices = [None] + [Decimal(n % 3) + Decimal("0.25") for n in range(1, 90)]
+    table = {"kind": list("abc") * 30, "price": prices, "rare": [1.5, 2, 3, 4, 5, 6] + [None] * 84}
+    pd.DataFrame(table).to_parquet("t.parquet")
+    assert "its 6 values are too few" in cli("fill", "t.parquet", "-o", "out.parquet")[2]
+    assert pd.read_parquet("out.parquet").price[0] == Decimal("0.25")
+
+
+def test_small_whole_numbers_are_never_roundings(cli):
+    rows = [(time, chick, 40 + 12 * time + chick % 7) for time in range(22) for chick in range(50)]
+    pd.DataFrame(rows, columns=["time", "chick", "weight"]).to_csv("t.csv", index=False)
+    assert frame(cli("duplicates", "t.csv")).duplicate_group.isna().all()

@@ -142,3 +142,16 @@ def test_the_commands_read_as_a_valuers_report(cli, rng):
     np.testing.assert_allclose(listed, table.from_these_neighbors)
     assert table.neighbor_1_causes.str.contains("area|town").mean() > 0.5
     assert "mainly for" in cli("ask", "model", typed="0.5\n" * 5 + "town 7\n")[1]
+
+
+@pytest.mark.parametrize("adjust", [True, False])
+def test_a_blank_input_widens_an_interval(rng, adjust):
+    X = rng.random((900, 3))
+    y = 20 * X[:, 0] + X[:, 1] + rng.normal(0, 0.1, 900) + 1
+    model = AutoKNNRegressor(adjust=adjust).fit(X[:500], y[:500])
+    X[700:, 0] = np.nan
+    low, high = model.predict_interval(X[500:])
+    is_held = (low <= y[500:]) & (y[500:] <= high)
+    assert min(is_held[:200].mean(), is_held[200:].mean()) > 0.8
+    assert np.median((high - low)[:200]) < 2
+    assert low.min() >= 0

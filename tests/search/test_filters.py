@@ -137,3 +137,8 @@ def test_every_float16_widens_exactly():
     values = values[np.isfinite(values), None]
     found = Index(values, "inner_product", algorithm="brute").neighborhoods([[-1.0]], np.inf)
     np.testing.assert_array_equal(found.distances, values.ravel())
+
+
+def test_flags_of_0_and_1_are_not_taken_for_row_numbers():
+    with pytest.raises(ValueError, match="pass booleans"):
+        Index(np.eye(4)).query(np.eye(4), where=[0, 1, 1, 0])

@@ -52,7 +52,7 @@ def _show_account(result: dict[str, Any], is_class: bool) -> None:
             f"{words(share * result['trend'])} from the trend of all rows "
             f"({words(result['trend'])}, with a share of {share:.0%})"
         )
-    if abs(result["rest"]) > 1e-9 * abs(theirs):
+    if abs(result["rest"]) > (0.005 if is_class else 1e-9 * abs(theirs)):
         reason = "calibration and ties" if is_class else "ties, or the ends of the training range"
         parts.append(f"{words(result['rest'])} from {reason}")
     printing.say(f"That is {', and '.join(parts)}.")
@@ -62,6 +62,7 @@ def _show(result: dict[str, Any]) -> None:
     neighbors, is_class, is_adjusted = result["neighbors"], "share" in result, result["adjusted"]
     if is_class:
         meaning = "likely" if result["is_calibrated"] else "of the vote"
+        meaning += ", and chosen with rare classes counting for more" * result["is_balanced"]
         printing.say(f"Prediction: {result['prediction']} ({result['share']:.0%} {meaning})")
     else:
         printing.say(f"Prediction: {printing.number(result['prediction'])}")

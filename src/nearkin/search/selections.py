@@ -46,6 +46,8 @@ def as_allowed(where: Any, count: int) -> Array:
                 "numbers given out so far, removed rows included"
             )
         return np.ascontiguousarray(given)
+    if len(given) == count > 2 and given.min() >= 0 and given.max() <= 1:
+        raise ValueError("where has a 0 or 1 for each row; pass booleans, as in where=flags == 1")
     allowed = np.zeros(count, bool)
     if given.size:
         if given.min() < 0 or given.max() >= count:

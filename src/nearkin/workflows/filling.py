@@ -1,12 +1,13 @@
 """Filling blank cells from the rows that are most alike, and testing that on hidden cells.
 
 Each column gets a self-tuning model of its own, since what makes rows alike in one says little
-about another.
+about another. Blanks often come together, so rows that lack the same inputs share a model that does
+without those.
 """
 
-import re
 import warnings
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,59 +18,86 @@ from nearkin.arrays import Array
 from nearkin.columns.cells import Distinct
 from nearkin.columns.meanings import BOOLEAN, CATEGORY, NUMBER, TEXT, Columns, Meaning, is_blank
 from nearkin.columns.notes import counted
-from nearkin.columns.typed import is_numeric
+from nearkin.columns.retyping import number_cells
 from nearkin.files.options import ReadOptions
 from nearkin.files.pieces import Passed, as_arrow, passed_columns, passed_names
 from nearkin.learn.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
+from nearkin.learn.auto.records import fit_features
+from nearkin.search.equal_rows import row_hashes
 from nearkin.workflows.records import Records, Result
 from nearkin.workflows.roles import RoleOptions
-from nearkin.workflows.slips import decimals_of
 from nearkin.workflows.wording import Show
 
 _MIN_KNOWN = 5
+_MAX_BLANKS_PER_VALUE, _ENOUGH_KNOWN = 10, 200
+_MAX_PATTERNS, _MIN_PATTERN_SHARE = 3, 0.1
 _HIDDEN_SHARE, _MAX_HIDDEN = 0.2, 2000
 _MAX_CLASSES = 10_000
-_DIGITS = re.compile(r"[-+−]?[.,]?\d(?:[\d.,'\s]*\d)?")
+
+
+def _patterns(gaps: Array) -> list[Array]:
+    """Rows by the inputs that they lack: those of each common pattern, and then all the others."""
+    kinds, counts = np.unique(row_hashes(gaps), return_inverse=True, return_counts=True)[1:]
+    common = np.argsort(-counts, kind="stable")[:_MAX_PATTERNS]
+    common = common[counts[common] >= _MIN_PATTERN_SHARE * len(gaps)]
+    groups = [kinds == kind for kind in common] + [~np.isin(kinds, common)]
+    return [np.flatnonzero(group) for group in groups if group.any()]
+
+
+def _with_gaps(inputs: Columns, gaps: Array) -> Columns:
+    """The rows, blank wherever those of ``gaps`` are, taken in turn."""
+    for values, is_gap in zip(inputs, gaps[np.arange(len(inputs[0])) % len(gaps)].T, strict=True):
+        values[is_gap] = None if values.dtype == object else np.nan
+    return inputs
+
+
+def _guesses(
+    known: Columns, y: Array, asked: Columns, split: list[Array], seed: int
+) -> tuple[Array, Array]:
+    """For the asked rows; and for the hidden ones, as if they lacked what those do."""
+    (hidden, seen), gaps = split, np.column_stack(list(map(is_blank, asked)))
+    is_amount, is_used = y.dtype.kind == "f", gaps.mean(axis=0) < 0.5
+    # Ids, and columns that are blank in all the known rows, say nothing.
+    fitted = fit_features(known.take(seen))
+    is_used &= [one.role != CATEGORY or bool(one.levels) for one in fitted]
+    if not is_used.any():
+        return np.full(len(gaps), _usual(y)), np.full(len(hidden), _usual(y[seen]))
+    meanings = list(compress(known.meanings, is_used))
+    known, asked = (Columns(compress(some, is_used), meanings) for some in (known, asked))
+    model = (AutoKNNRegressor if is_amount else AutoKNNClassifier)(random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # as for many classes
+        model.fit(known.take(seen), y[seen])
+        tested = model.predict(_with_gaps(known.take(hidden), gaps[:, is_used]))
+        if is_amount or len(set(y[seen])) == len(set(y)):
+            model.restore(replace(model.parts(), columns=known, y=y, rows=np.arange(len(y))))
+        else:  # a class that only hidden cells had
+            model.fit(known, y)
+    return model.predict(asked), tested
+
+
+def _usual(y: Array) -> Any:
+    return np.median(y) if y.dtype.kind == "f" else np.bincount(y).argmax()
+
+
+def _error(guesses: Any, y: Array) -> float:
+    return float((np.abs(guesses - y) if y.dtype.kind == "f" else guesses != y).mean())
 
 
 def _filled(
     inputs: Columns, values: Array, is_amount: bool, seed: int
 ) -> tuple[Array, dict[str, Any]]:
     """Amounts or class codes for the blanks, which are NaN, and how well such are restored."""
-    known = np.flatnonzero(~np.isnan(values))
-    y = values[known] if is_amount else values[known].astype(np.int64)
-    shuffled = np.random.default_rng(seed).permutation(len(known))
-    hidden, seen = np.split(shuffled, [min(int(_HIDDEN_SHARE * len(known)), _MAX_HIDDEN)])
-    model = (AutoKNNRegressor if is_amount else AutoKNNClassifier)(random_state=seed)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # as for many classes
-        guesses = model.fit(inputs.take(known[seen]), y[seen]).predict(inputs.take(known[hidden]))
-    if is_amount:
-        errors = [np.abs(guess - y[hidden]).mean() for guess in (guesses, np.median(y[seen]))]
-    else:
-        errors = [(guess != y[hidden]).mean() for guess in (guesses, np.bincount(y[seen]).argmax())]
-    # Refitting is the safe way to meet a class that only the hidden cells had.
-    if is_amount or len(set(y[seen])) == len(set(y)):
-        model.restore(
-            replace(model.parts(), columns=inputs.take(known), y=y, rows=np.arange(len(y)))
-        )
-    else:
-        model.fit(inputs.take(known), y)
-    report = {"hidden": len(hidden), "error": float(errors[0]), "baseline_error": float(errors[1])}
-    return model.predict(inputs.take(np.isnan(values))), report
-
-
-def _number_cells(column: Any, amounts: Array, known: Array, example: int, meaning: Meaning) -> Any:
-    """Numbers written as the column's others are: their decimals, decimal mark and unit."""
-    decimals = int(np.quantile(decimals_of(known), 0.9, method="higher"))
-    amounts = amounts.round(places := max(decimals, 0)) + 0.0
-    if isinstance(column, np.ndarray):
-        return amounts.tolist()
-    if is_numeric(column.type):
-        return pa.array(amounts).cast(column.type, safe=False)
-    before, _, after = _DIGITS.sub("\0", str(column[example].as_py()).strip(), 1).partition("\0")
-    before, after = (before, after) if meaning.unit else ("", "")
-    texts = (f"{amount:.{places}f}".replace(".", meaning.decimal or ".") for amount in amounts)
-    return pa.array([f"{before}{text}{after}" for text in texts], column.type)
+    is_known = ~np.isnan(values)
+    known, asked = inputs.take(is_known), inputs.take(~is_known)
+    y = values[is_known] if is_amount else values[is_known].astype(np.int64)
+    shuffled = np.random.default_rng(seed).permutation(len(y))
+    hidden, seen = split = np.split(shuffled, [min(int(_HIDDEN_SHARE * len(y)), _MAX_HIDDEN)])
+    filled, error = np.empty(len(asked[0]), y.dtype), 0.0
+    for rows in _patterns(np.column_stack(list(map(is_blank, asked)))):
+        filled[rows], tested = _guesses(known, y, asked.take(rows), split, seed)
+        error += _error(tested, y[hidden]) * len(rows) / len(filled)
+    baseline = _error(_usual(y[seen]), y[hidden])
+    return filled, {"hidden": len(hidden), "error": error, "baseline_error": baseline}
 
 
 def _with_cells(column: Any, rows: Array, cells: Any) -> Any:
@@ -88,6 +116,8 @@ def _obstacle(meaning: Meaning, values: Array, inputs: list[int]) -> str | None:
         return f"it holds {meaning.kind}{'s' * (meaning.kind != TEXT)}"
     if len(known) < _MIN_KNOWN:
         return f"it has fewer than {_MIN_KNOWN} values"
+    if len(known) < min(_ENOUGH_KNOWN, (len(values) - len(known)) / _MAX_BLANKS_PER_VALUE):
+        return f"its {len(known)} values are too few to speak for so many"
     if meaning.kind == CATEGORY and len(set(known)) > _MAX_CLASSES:
         return f"it has more than {_MAX_CLASSES:,} categories"
     return None if inputs else "there is no other column to go by"
@@ -116,8 +146,8 @@ def fill(path: Path, reading: ReadOptions, roles: RoleOptions, seed: int, show: 
         column = column if isinstance(column, np.ndarray) else as_arrow(column)
         if is_amount:
             amounts, report = _filled(features.take(inputs).columns, values, True, seed)
-            example = records.numbers[np.nanargmax(values)]
-            cells = _number_cells(column, amounts, values[~blanks], example, meaning)
+            known = records.numbers[~blanks], values[~blanks]
+            cells = number_cells(column, *known, amounts, meaning.decimal)
         else:
             codes, donors = _classes(values, blanks, records.reader.distinct(position))
             chosen, report = _filled(features.take(inputs).columns, codes, False, seed)

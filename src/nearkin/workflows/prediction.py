@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from nearkin.arrays import Array
 from nearkin.columns.categories import read_texts
-from nearkin.columns.meanings import NUMBER, TEXT
+from nearkin.columns.meanings import NUMBER, TEXT, Columns
 from nearkin.columns.numbers import NumberReader
 from nearkin.columns.showing import shown
 from nearkin.columns.table import Table
@@ -184,7 +184,7 @@ class Predictions:
                     "is one text, add --sep tab"
                 )
 
-    def _added(self, answers: Answers) -> Iterator[Any]:
+    def _added(self, rows: Columns, answers: Answers) -> Iterator[Any]:
         options, probabilities = self._options, answers.probabilities
         if options.threshold is not None and probabilities is not None:
             is_rare = probabilities[:, self._rare] >= options.threshold
@@ -192,10 +192,7 @@ class Predictions:
         else:
             yield answers.predictions
         if options.interval is not None:
-            yield from (
-                answers.predictions + step
-                for step in self._calibration.bounds(answers.spreads, options.interval)
-            )
+            yield from self._model.intervals(rows, answers, self._calibration, options.interval)
         if options.proba and probabilities is not None:
             yield from probabilities.T.copy()
         if self._explainer and answers.explanation:
@@ -219,7 +216,10 @@ class Predictions:
                 rows, self._own and self._own.find(rows, self.rows), bool(self._explainer)
             )
             self.rows += block.stop - block.start
-            yield [*(column.take(block) for column in passed_columns(table)), *self._added(answers)]
+            yield [
+                *(column.take(block) for column in passed_columns(table)),
+                *self._added(rows, answers),
+            ]
 
 
 def answers_for(

@@ -28,7 +28,7 @@ _REASONS = {
     ROW_NUMBER: "{} numbers the rows; --keep uses it anyway",
     ID: "{} is an id; --keep uses it anyway",
     GROUP: "{} says which rows belong together; --keep makes it an input",
-    CONSTANT: "{} is the same in every row",
+    CONSTANT: "{} is the same, or blank, in every row",
     UNCLEAR_DATE: "{} could have the day or the month first; give --day-first or --month-first",
 }
 
@@ -168,6 +168,8 @@ def read_features(
     if ROW_NUMBER in roles and unused.issuperset(roles) and (target is not None or spared):
         roles[roles.index(ROW_NUMBER)] = NUMBER  # a curve of y against x = 1, 2, 3, ...
     positions = [position for position, role in enumerate(roles) if role not in unused]
+    if not positions and len(table) == 1:
+        raise ValueError(f"{table.source} has only one row, so no column varies")
     if not positions:
         purpose = "use" if target is None else "learn from"
         found = listed([f"{table.name(p)} ({role})" for p, role in enumerate(roles)])

@@ -95,7 +95,7 @@ def _log_loss(result: Evaluation) -> float | None:
     if not np.isin(result.actual, result.classes).all():
         return None
     given = probabilities[np.arange(len(places)), places]
-    return float(-np.log(given).mean()) if given.all() else None
+    return abs(float(np.log(given).mean())) if given.all() else None
 
 
 def _class_scores(result: Evaluation, is_balanced: bool) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from rapidfuzz.distance import OSA
 
 from nearkin.arrays import Array
 from nearkin.columns.meanings import NUMBER, Meaning, is_blank
+from nearkin.columns.retyping import decimals_of
 from nearkin.search.equal_rows import row_hashes, scrambled
 from nearkin.search.threads import blocks
 
@@ -25,7 +26,8 @@ _MAX_EDITS = 40
 _MIN_ESTABLISHED = 5  # rows; a spelling so common, and not far rarer than the other, is meant
 _RARE = 10
 _UNSEEN = 0.05  # rows, for a value that no third row has
-_MAX_DECIMALS, _MAX_ROUNDING = 9, 0.05  # relative to the number
+_MAX_ROUNDING = 0.05  # relative to the number
+_MIN_ROUNDED_WHOLE = 1000  # smaller whole numbers are counts and codes, which nobody rounds
 _SKETCHED_AT_ONCE = 1 << 14
 # Accents, and spacing or punctuation that is neither a sign nor between digits.
 _IGNORED = re.compile(
@@ -67,15 +69,6 @@ class Values:
         return Compared(costs, np.maximum(alike - 2, _UNSEEN) / size)
 
 
-def decimals_of(values: Array) -> Array:
-    """The fewest decimals that write each number. Round hundreds have -2."""
-    decimals = np.full(len(values), _MAX_DECIMALS)
-    for places in range(_MAX_DECIMALS - 1, -_MAX_DECIMALS, -1):
-        with np.errstate(over="ignore", invalid="ignore"):
-            decimals[np.abs(values.round(places) - values) <= 1e-13 * np.abs(values)] = places
-    return decimals
-
-
 class Numbers(Values):
     def _slips(self, one: Array, other: Array) -> tuple[Array, Array]:
         decimals = decimals_of(self.keys)
@@ -86,6 +79,7 @@ class Numbers(Values):
         half = 0.5 * 10.0 ** np.ceil(np.log10(2 * gap * (1 - 1e-9)))
         is_rounded = half <= 0.5001 * 10.0 ** -decimals[rough]
         is_rounded &= (decimals[one] != decimals[other]) & (gap <= _MAX_ROUNDING * np.abs(value))
+        is_rounded &= (decimals[fine] > 0) | (np.abs(value) >= _MIN_ROUNDED_WHOLE)
         # A round number that many rows have is a value of its own.
         is_rounded &= self.counts[rough] <= _RARE * self.counts[fine]
         below = np.append(0, np.cumsum(self.counts))

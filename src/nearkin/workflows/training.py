@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.arrays import Array
 from nearkin.columns.cells import Distinct
+from nearkin.columns.notes import listed
 from nearkin.files.models import save
 from nearkin.files.options import ReadOptions
 from nearkin.files.pieces import passed_columns, passed_names
@@ -40,6 +42,7 @@ from nearkin.workflows.splits import (
 from nearkin.workflows.verdict import verdict
 
 _CLEARLY = 0.85  # a shuffled test's error, as a share of the cautious one's, to be worth telling
+_MIN_CLASS_ROWS = 5
 _MAX_CALIBRATED = 10_000
 
 
@@ -117,6 +120,16 @@ def _final_model(task: Task, split: Split, result: Evaluation) -> AutoKNN:
     return model.restore(parts)
 
 
+def _scarce_classes(y: Array) -> list[str]:
+    classes, counts = np.unique(y, return_counts=True)
+    names = listed(list(map(repr, classes[counts < _MIN_CLASS_ROWS].tolist())))
+    notice = (
+        f"--balanced counts each class alike, even those with under {_MIN_CLASS_ROWS} rows, which "
+        f"are hard to predict and can decide the score: {names}"
+    )
+    return [notice] if counts.min() < _MIN_CLASS_ROWS else []
+
+
 def run(
     task: Task,
     outputs: Outputs,
@@ -128,6 +141,8 @@ def run(
     roles = replace(task.roles, group=task.split.group)
     dataset = load_dataset(task.table, task.reading, roles, task.target)
     notice(*dataset.notices)
+    if task.model.balanced and dataset.has_classes:
+        notice(*_scarce_classes(dataset.y))
     split = choose_split(dataset, task.split, task.reading)
     if task.split.test:
         show(f"Testing on {task.split.test}")

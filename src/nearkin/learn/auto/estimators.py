@@ -1,6 +1,7 @@
 """``AutoKNNClassifier`` and ``AutoKNNRegressor``."""
 
 from dataclasses import replace
+from statistics import NormalDist
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,8 +10,10 @@ from sklearn.utils import check_array
 
 from nearkin import forks
 from nearkin.arrays import Array, Matrix
+from nearkin.columns.meanings import Columns, is_blank
 from nearkin.estimating import check_fitted
-from nearkin.learn.auto.base import CLASS_SCORINGS, AutoKNN
+from nearkin.learn.auto.base import CLASS_SCORINGS, Answers, AutoKNN
+from nearkin.learn.auto.inputs import new_columns
 from nearkin.learn.auto.intervals import Calibration
 from nearkin.learn.auto.tuning import Tuner
 from nearkin.learn.auto.voting import Voters
@@ -19,6 +22,8 @@ from nearkin.search.index import Index
 from nearkin.sklearn_internals import StrOptions
 
 _MAX_CALIBRATED = 5000
+_RARELY_BLANK = 0.05
+_DRAWS = 8  # values that are tried for a blank
 
 
 class AutoKNNClassifier(ClassifierMixin, AutoKNN):
@@ -196,8 +201,37 @@ class AutoKNNRegressor(RegressorMixin, AutoKNN):
         answers = self.answer(parts.columns.take(rows), own_rows=rows)
         return Calibration(parts.y[rows] - answers.predictions, np.asarray(answers.spreads))
 
+    def _doubts(self, columns: Columns, predictions: Array) -> Array:
+        """How far other values for a row's blanks would move it, as a root mean square.
+
+        Only columns that are seldom blank count, since the tested errors allow for the others.
+        """
+        known, doubts = self.parts().columns, np.zeros(len(predictions))
+        gaps = {
+            index: blanks
+            for index, blanks in enumerate(map(is_blank, columns))
+            if blanks.any() and is_blank(known[index]).mean() < _RARELY_BLANK
+        }
+        if gaps:
+            rows = np.flatnonzero(np.any(list(gaps.values()), axis=0))
+            order = np.argsort(self.parts().y, kind="stable")
+            for donor in order[(2 * np.arange(_DRAWS) + 1) * len(order) // (2 * _DRAWS)]:
+                trial = columns.take(rows)
+                for index, blanks in gaps.items():
+                    trial[index][blanks[rows]] = known[index][donor]
+                doubts[rows] = np.hypot(doubts[rows], self.predict(trial) - predictions[rows])
+        return doubts / _DRAWS**0.5
+
+    def intervals(
+        self, columns: Columns, answers: Answers, calibration: Calibration, coverage: float
+    ) -> tuple[Array, Array]:
+        """``predict_interval`` for answers at hand. Amounts that are never negative stay so."""
+        middle, floor = answers.predictions, 0 if self.parts().y.min() >= 0 else -np.inf
+        below, above = calibration.bounds(np.asarray(answers.spreads), coverage)
+        wider = NormalDist().inv_cdf((1 + coverage) / 2) * self._doubts(columns, middle)
+        return np.maximum(middle - np.hypot(below, wider), floor), middle + np.hypot(above, wider)
+
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """The low and high ends of intervals that hold about this share of new rows' amounts."""
-        answers = self.answer(X)
-        below, above = self.calibration().bounds(np.asarray(answers.spreads), coverage)
-        return answers.predictions + below, answers.predictions + above
+        calibration, columns = self.calibration(), new_columns(X, self)
+        return self.intervals(columns, self.answer(columns), calibration, coverage)
