@@ -14,6 +14,7 @@ from nearkin.columns.notes import listed
 from nearkin.workflows.wording import number
 
 EXAMPLE = "nearkin fill examples/penguins.csv -o filled.csv"
+_LITTLE_GAIN = 0.95
 
 
 def _show(summary: dict[str, Any]) -> None:
@@ -33,7 +34,7 @@ def _show(summary: dict[str, Any]) -> None:
     if poor := [
         repr(one["column"])
         for one in summary["filled"]
-        if one["error"] >= one["baseline_error"] > 0
+        if one["error"] >= _LITTLE_GAIN * one["baseline_error"] > 0
     ]:
         printing.say(f"The other columns say little about {listed(poor)}.")
 

@@ -99,7 +99,7 @@ def answer(model: AutoKNN, values: list[Array]) -> dict[str, Any]:
     if isinstance(model, AutoKNNClassifier):
         result["share"] = float(why.estimates[0])
         result["is_balanced"] = bool(model.choices_.get("class_weight"))
-    result["is_calibrated"] = model.parts().sharpening is not None
+        result["is_calibrated"] = model.parts().sharpening is not None
     result["columns"] = [model.features_[index].name for index in telling_features(model)]
     result |= {"adjusted": model.choices_["adjusted"], "trend": float(why.trends[0])}
     result |= {"trend_share": why.trend_share, "rest": float(why.rest[0])}

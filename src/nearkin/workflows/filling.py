@@ -30,6 +30,8 @@ from nearkin.workflows.wording import Show
 
 _MIN_KNOWN = 5
 _MAX_BLANKS_PER_VALUE, _ENOUGH_KNOWN = 10, 200
+_MAX_TUNED = 4000
+_MISSED_SHARE = 0.05  # of the known rows; fewer hidden ones are not worth putting back
 _MAX_PATTERNS, _MIN_PATTERN_SHARE = 3, 0.1
 _HIDDEN_SHARE, _MAX_HIDDEN = 0.2, 2000
 _MAX_CLASSES = 10_000
@@ -58,20 +60,35 @@ def _guesses(
     (hidden, seen), gaps = split, np.column_stack(list(map(is_blank, asked)))
     is_amount, is_used = y.dtype.kind == "f", gaps.mean(axis=0) < 0.5
     # Ids, and columns that are blank in all the known rows, say nothing.
-    fitted = fit_features(known.take(seen))
+    fitted = fit_features(known.take(seen[:_MAX_TUNED]))
     is_used &= [one.role != CATEGORY or bool(one.levels) for one in fitted]
     if not is_used.any():
         return np.full(len(gaps), _usual(y)), np.full(len(hidden), _usual(y[seen]))
     meanings = list(compress(known.meanings, is_used))
     known, asked = (Columns(compress(some, is_used), meanings) for some in (known, asked))
     model = (AutoKNNRegressor if is_amount else AutoKNNClassifier)(random_state=seed)
+
+    def keep(rows: Array) -> None:
+        own: dict[str, Any] = {
+            "columns": known.take(rows),
+            "y": y[rows],
+            "rows": np.arange(len(rows)),
+        }
+        model.restore(replace(model.parts(), **own))
+
+    # A sample is enough to tune on, if it has every class.
+    firsts = seen[:0] if is_amount else seen[np.unique(y[seen], return_index=True)[1]]
+    tuned = np.union1d(seen[:_MAX_TUNED], firsts)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # as for many classes
-        model.fit(known.take(seen), y[seen])
+        model.fit(known.take(tuned), y[tuned])
+        if len(tuned) < len(seen):
+            keep(seen)
         tested = model.predict(_with_gaps(known.take(hidden), gaps[:, is_used]))
-        if is_amount or len(set(y[seen])) == len(set(y)):
-            model.restore(replace(model.parts(), columns=known, y=y, rows=np.arange(len(y))))
-        else:  # a class that only hidden cells had
-            model.fit(known, y)
+        if len(hidden) > _MISSED_SHARE * len(y):
+            if is_amount or len(firsts) == len(set(y)):
+                keep(np.arange(len(y)))
+            else:  # a class that only hidden cells had
+                model.fit(known, y)
     return model.predict(asked), tested
 
 
