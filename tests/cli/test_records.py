@@ -98,7 +98,12 @@ def test_fill_keeps_types(cli, penguins):
         == cli("fill", "t.xlsx", "-o", "out.xlsx")[0]
         == 0
     )
-    assert CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0).to_python()[4][2] > 30
+    assert (
+        CalamineWorkbook.from_path("out.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()[4][2]
+        > 30
+    )
 
 
 def test_clusters_are_described_saved_and_assigned(cli, rng):

@@ -131,7 +131,8 @@ class Dates:
             np.nan_to_num(12 * (year - 1970) + month - 1).astype(np.int64).astype("datetime64[M]")
         )
         first, following = (
-            start.astype("datetime64[D]").astype(np.int64) for start in (months, months + 1)
+            start.astype("datetime64[D]").astype(np.int64)
+            for start in (months, months + np.timedelta64(1, "M"))
         )
         is_valid = (
             (month >= 1)
