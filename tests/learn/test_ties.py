@@ -77,6 +77,8 @@ def test_more_ties_than_k():
     model = AutoKNNClassifier().fit(X, y)
     assert model.predict([[0], [1]]).tolist() == [1, 1]
     np.testing.assert_allclose(model.predict_proba([[0], [1]])[:, 1], 0.9, rtol=1e-3)
+    uncalibrated = AutoKNNClassifier(adjust=False).fit(X, y)
+    np.testing.assert_allclose(uncalibrated.predict_proba([[0], [1]])[:, 1], 0.9)
 
 
 @pytest.mark.parametrize(

@@ -37,14 +37,8 @@ def _prompt(question: Any, decimal: str | None) -> Any:
 
 def _show_account(result: dict[str, Any], is_class: bool) -> None:
     """How the parts add up."""
-    theirs = sum(
-        one["share"]
-        * (
-            (one["target"] == result["prediction"] if is_class else one["target"])
-            + one["adjustment"]
-        )
-        for one in result["neighbors"]
-    )
+    estimate = result["share" if is_class else "prediction"]
+    theirs = estimate - result["trend_share"] * result["trend"] - result["rest"]
     words = "{:.0%}".format if is_class else printing.number
     parts = [f"{words(theirs)} from the {len(result['neighbors'])} adjusted neighbours"]
     if share := result["trend_share"]:

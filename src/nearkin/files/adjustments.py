@@ -7,7 +7,7 @@ import numpy as np
 from nearkin.arrays import Array
 from nearkin.files.archives import Reader, require
 from nearkin.files.encoders import floats
-from nearkin.learn.auto.adjusting import Adjustment, Blend
+from nearkin.learn.auto.adjusting import Adjustment, Blend, axes_of
 from nearkin.learn.auto.features import Feature
 from nearkin.learn.trend.links import LINKS
 from nearkin.learn.trend.model import Trend
@@ -28,7 +28,7 @@ def stored_adjustment(
     entry: dict[str, Any], archive: Reader, features: list[Feature], rows: int, classes: int
 ) -> Adjustment:
     """``classes`` is 0 for amounts."""
-    axes = {index: one.axis for index, one in enumerate(features) if one.axis}
+    axes = axes_of(features)
     intercept, fits = floats(archive, "intercept"), archive.array("fits", "i", (rows,))
     (width,), outputs = intercept.shape, classes if classes > 2 else 1
     is_known = entry["link"] in LINKS and (entry["link"] == "logit") == (classes > 1)

@@ -22,11 +22,8 @@ def encoder_entries(
     """Entries for a manifest, and arrays."""
     arrays = {f"statistics{index}": one.statistics for index, one in enumerate(features)}
     for index, one in enumerate(features):
-        arrays |= (
-            {f"{name}{index}": part for name, part in one.axis._asdict().items()}
-            if one.axis
-            else {}
-        )
+        if one.axis:
+            arrays |= {f"{name}{index}": part for name, part in one.axis._asdict().items()}
     described = [
         {
             "name": one.name,

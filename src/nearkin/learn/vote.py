@@ -115,6 +115,12 @@ def radius_ballots(found: Neighborhoods, weights: Weights) -> Ballots:
     return Ballots(rows, values, offsets.astype(np.int64), 0, 0)
 
 
+def shares(ballots: Ballots) -> Array:
+    """Each of the k places' share of its query's weight."""
+    weights = ballots.weights if len(ballots.weights) else np.ones(ballots.rows.shape)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
 def count(ballots: Ballots) -> int:
     return len(ballots.rows) if ballots.k else len(ballots.offsets) - 1
 

@@ -1,6 +1,6 @@
 """Searching sparse rows through an inverted index."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,14 +41,19 @@ class KeyTerms(NamedTuple):
 
 
 @inline
+def _term(postings: Postings, others: Any, value: float) -> Any:
+    """What a shared column adds to the sum of one row, or of a vector of them."""
+    if postings.is_overlap:
+        return abs(others) + abs(value) - abs(others - value)
+    return others * value
+
+
+@inline
 def _add_column(postings: Postings, first: int, count: int, value: float, sums: Span) -> int:
     """Add whole vectors of a column that has every row. Returns how many rows that was."""
     for row in range(0, count & -_LANES, _LANES):
         others = convert(load(postings.values, first + row, _LANES), np.float64)
-        terms = others * value
-        if postings.is_overlap:
-            terms = abs(others) + abs(value) - abs(others - value)
-        store(sums, row, load(sums, row, _LANES) + terms)
+        store(sums, row, load(sums, row, _LANES) + _term(postings, others, value))
     return count & -_LANES
 
 
@@ -62,10 +67,7 @@ def _add_postings(postings: Postings, queries: Rows, columns: Span, query: int, 
             first += _add_column(postings, first, count, value, sums)
         for posting in range(first, stop):
             other = np.float64(postings.values[posting])
-            if postings.is_overlap:
-                sums[postings.rows[posting]] += abs(other) + abs(value) - abs(other - value)
-            else:
-                sums[postings.rows[posting]] += other * value
+            sums[postings.rows[posting]] += _term(postings, other, value)
 
 
 @kernel

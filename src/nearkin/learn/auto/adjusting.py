@@ -47,8 +47,18 @@ def _places(features: list[Feature], columns: list[Array], rows: Any) -> dict[in
     return {i: one.places(columns[i][rows]) for i, one in enumerate(features) if one.axis}
 
 
-def _axes(features: list[Feature]) -> dict[int, Axis]:
+def axes_of(features: list[Feature]) -> dict[int, Axis]:
     return {index: one.axis for index, one in enumerate(features) if one.axis}
+
+
+def trend_scores(
+    trend: Trend, features: list[Feature], columns: list[Array], rows: Array, fit: int = 0
+) -> Array:
+    """At some of the columns' rows, by one of the trend's fits."""
+    axes, scores = axes_of(features), np.empty((len(rows), trend.outputs))
+    for block in blocks(len(rows), _ROWS_AT_ONCE):
+        scores[block] = trend.scores(axes, _places(features, columns, rows[block]), fit)
+    return scores
 
 
 @dataclass(frozen=True)
@@ -61,13 +71,12 @@ class Adjustment:
         self, features: list[Feature], columns: list[Array], own_rows: Array | None = None
     ) -> Array:
         """``own_rows`` has, for each row, the training row that it is, or -1."""
-        axes, count = _axes(features), len(columns[0])
+        count = len(columns[0])
         fits = np.zeros(count, int) if own_rows is None else self.fits[own_rows] * (own_rows >= 0)
         scores = np.empty((count, self.trend.outputs))
         for fit in np.flatnonzero(np.bincount(fits)).tolist():
-            chosen = np.flatnonzero(fits == fit)
-            for rows in (chosen[block] for block in blocks(len(chosen), _ROWS_AT_ONCE)):
-                scores[rows] = self.trend.scores(axes, _places(features, columns, rows), fit)
+            rows = np.flatnonzero(fits == fit)
+            scores[rows] = trend_scores(self.trend, features, columns, rows, fit)
         return scores
 
     def causes(
@@ -82,7 +91,7 @@ class Adjustment:
 
         ``rows`` are the neighbours among ``known``, and ``chosen`` is each query's class, or 0.
         """
-        trend, axes, names = self.trend, _axes(features), np.array(list(self.trend.tables))
+        trend, axes, names = self.trend, axes_of(features), np.array(list(self.trend.tables))
         causes, sizes = np.full((*rows.shape, CAUSES), -1), np.zeros((*rows.shape, CAUSES))
         start, width = trend.intercept[: trend.outputs], min(CAUSES, len(names))
         for block in blocks(

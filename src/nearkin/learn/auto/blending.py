@@ -7,9 +7,8 @@ import numpy as np
 
 from nearkin.arrays import Array
 from nearkin.columns.meanings import CATEGORY, NUMBER
-from nearkin.kernels.learn.votes import Ballots
 from nearkin.learn import vote
-from nearkin.learn.auto.adjusting import Adjustment, Blend, Sharpening
+from nearkin.learn.auto.adjusting import Adjustment, Blend, Sharpening, trend_scores
 from nearkin.learn.auto.features import Encoded, Feature, encoded_owners
 from nearkin.learn.auto.geometry import Geometry
 from nearkin.learn.auto.judging import Judge, Vote
@@ -78,8 +77,7 @@ class Blender:
         fits, scores = np.zeros(len(order), np.int8), fitted.scores
         fits[:count] = own + 1
         if count < len(order):
-            whole = Adjustment(fitted.trend, Blend(1, 1), fits).scores(features, columns)
-            rest = whole[order[count:]]
+            rest = trend_scores(fitted.trend, features, columns, order[count:])
             scores = np.hstack([scores, np.broadcast_to(rest, (len(scores), *rest.shape))])
             if folds is not None:  # the fit that has not seen the row's group
                 fits[count:] = np.minimum(folds[count:] + 1, len(scores) - 1)
@@ -105,10 +103,8 @@ class Blender:
         trends, near = self.values[fits, judge.anchors], self.values[fits[:, None], found.rows]
         errors, options = judge.truths() - trends, []
         for one in votes:
-            ballots = vote.nearest_ballots(
-                found.distances[:, : one.k], found.numbers[:, : one.k], one.weights
-            )
-            means, shares = judge.means(found, ballots), _shares(ballots)
+            ballots = found.ballots(*one)
+            means, shares = judge.means(found, ballots), vote.shares(ballots)
             near_trends = np.einsum("ij,ijk->ik", shares, near[:, : one.k])
             parts = np.array([means - trends, trends - near_trends, -errors]) * np.sqrt(weights)
             products = np.einsum("aij,bij->ab", parts, parts)
@@ -124,11 +120,6 @@ class Blender:
         fits = np.empty_like(self.fits)
         fits[order] = self.fits
         return Adjustment(self.fitted.trend, blend, fits)
-
-
-def _shares(ballots: Ballots) -> Array:
-    weights = ballots.weights if len(ballots.weights) else np.ones(ballots.rows.shape)
-    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def sharpening(judge: Judge, shares: Array, trends: Array | None) -> Sharpening:

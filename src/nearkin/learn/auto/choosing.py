@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.arrays import Array
-from nearkin.learn import vote
 from nearkin.learn.auto import blending
 from nearkin.learn.auto.adjusting import Blend, Sharpening
 from nearkin.learn.auto.blending import Blended, Blender
@@ -80,7 +79,7 @@ class Chooser:
         if self.scoring is None:
             return judge.losses(found, votes)
         found = found._replace(votes=found.votes._replace(shares=found.votes.shares * self._unit))
-        outcomes = [voters.outcome(found, _ballots(found, one)) for one in votes]
+        outcomes = [voters.outcome(found, found.ballots(*one)) for one in votes]
         return self._scored(geometry, judge, voters, outcomes)
 
     def _search(self, geometry: Geometry, judge: Judge, votes: list[Vote]) -> Rings:
@@ -98,7 +97,7 @@ class Chooser:
         which, index = np.unravel_index(np.argmin(losses), np.shape(losses))
         best, sharpening = votes[index], None
         if self.is_free and judge.class_weights is not None:
-            sharpening = blending.sharpening(judge, judge.means(found, _ballots(found, best)), None)
+            sharpening = blending.sharpening(judge, judge.means(found, found.ballots(*best)), None)
         return Choice(
             losses[which][index], geometry, self._settings(best, int(which)), None, sharpening
         )
@@ -142,7 +141,3 @@ class Chooser:
 def _doubted(choice: Choice) -> float:
     """A geometry that the trend guides has seen the rows that judge it."""
     return choice.loss + _DOUBT * abs(choice.loss) * bool(choice.geometry.effect_weight)
-
-
-def _ballots(found: Rings, one: Vote) -> vote.Ballots:
-    return vote.nearest_ballots(found.distances[:, : one.k], found.numbers[:, : one.k], one.weights)

@@ -28,8 +28,9 @@ class Rings(NamedTuple):
     votes: Mixtures  # each ring's shares of the classes or, under label 0, its mean amount
     trends: Array | None = None  # each ring's mean of the trend's values
 
-    def ballots(self, weights: vote.Weights) -> Ballots:
-        return vote.nearest_ballots(self.distances, self.numbers, weights)
+    def ballots(self, weights: vote.Weights, k: int | None = None) -> Ballots:
+        """Of all the places, or of the first k."""
+        return vote.nearest_ballots(self.distances[:, :k], self.numbers[:, :k], weights)
 
     def take(self, queries: Array) -> Rings:
         return self._replace(

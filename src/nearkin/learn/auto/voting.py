@@ -73,8 +73,7 @@ class Voters:
         amounts = rings.votes.shares[rings.numbers]
         if self.blend and rings.trends is not None:
             amounts = amounts - self.blend.strength * rings.trends[rings.numbers, 0]
-        weights = ballots.weights if len(ballots.weights) else np.ones(amounts.shape)
-        weights = weights / weights.sum(axis=1, keepdims=True)
+        weights = vote.shares(ballots)
         return (weights * abs(amounts - (weights * amounts).sum(axis=1, keepdims=True))).sum(axis=1)
 
     def shares(self, rings: Rings, ballots: Ballots) -> Array:

@@ -23,7 +23,7 @@ _LENT = 0.3  # in coefficients
 _FREE = 100.0  # the intercept's variance
 _JITTER = 2e-6  # of the diagonal, which outweighs float32's rounding
 _LEAST_NOISE = 1e-6
-_STEP_SIZES = (1.0, 0.5, 0.25, 0.1, 0.0)
+_STEP_SIZES = (1.0, 0.5, 0.25, 0.1)
 
 _counting, _holders = LockPerProcess(), dict[Any, Any]()
 
@@ -142,14 +142,14 @@ class Ridge:
 
     def improve(self, steps: int) -> None:
         for step in range(steps):
-            if step:
-                self._learn_variances(self._decided)
-            self._decided: Array = self._step(is_fresh=step % 2 == 1)
-            self.degrees = float(self._decided.sum())
+            decided = self._step(is_fresh=step % 2 == 1)
+            self.degrees = float(decided.sum())
             if self._has_noise:
                 means = self.link.means(self.scores)
                 size = self.link.curvatures(means).mean() * max(len(means) - self.degrees, 1)
                 self.noise = max(((self.targets - means) ** 2).sum() / size, _LEAST_NOISE)
+            if step < steps - 1:  # the last coefficients stay with the variances that gave them
+                self._learn_variances(decided)
 
     def expected_error(self) -> float:
         """The squared error on new rows, by generalised cross-validation."""
